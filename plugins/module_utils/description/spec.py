@@ -1,0 +1,182 @@
+"""The validated form of a host's variables. Everything after the description works from these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+State = Literal["started", "stopped", "absent"]
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A file from the controller. A node keeps it under its hash."""
+
+    name: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class ImageWant:
+    image: str
+
+
+@dataclass(frozen=True)
+class Source:
+    """Exactly one of repo, archive and archive_file is set."""
+
+    repo: str = ""
+    ref: str = ""  # empty: the repository's default branch
+    archive: str = ""  # a URL, a path on the node, or "name==version" for a source archive on the package index
+    archive_file: Attachment | None = None
+    sha256: str = ""
+    patches: list[Attachment] = field(default_factory=list)
+    build_script: Attachment | None = None
+    build_packages: list[str] = field(default_factory=list)
+    system_packages: list[str] = field(default_factory=list)
+    build_env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class EnvironmentWant:
+    """Exactly one of wheel, wheel_file and source is set."""
+
+    wheel: str = ""  # a requirement, a URL, or a path on the node
+    wheel_file: Attachment | None = None
+    source: Source | None = None
+    python: str = ""
+    packages: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
+    indexes: list[str] = field(default_factory=list)
+    find_links: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """At most one of image and environment is set; neither when `unsupported` says why it cannot be staged."""
+
+    image: ImageWant | None = None
+    environment: EnvironmentWant | None = None
+    unsupported: str = ""
+
+
+@dataclass(frozen=True)
+class ModelWant:
+    name: str  # a hub repository, or a path on the node, which starts with / or ~/
+    revision: str = ""
+    content: Literal["model", "adapter", "tokenizer"] = "model"
+    load_format: str = ""  # set only where it changes which files vLLM reads
+    include: list[str] = field(default_factory=list)  # patterns of further files
+
+    @property
+    def is_local(self) -> bool:
+        return self.name.startswith(("/", "~/"))
+
+
+@dataclass(frozen=True)
+class Container:
+    network: str = "host"
+    ipc: str = "host"
+    shm_size: str = ""
+    memory: str = ""
+    memory_swap: str = ""
+    pids_limit: int | None = None
+    user: str = ""
+    volumes: list[str] = field(default_factory=list)
+    ports: list[str] = field(default_factory=list)
+    ulimits: dict[str, str] = field(default_factory=dict)
+    command: list[str] | None = None  # what stands between the entrypoint and the model; None: work it out
+    options: list[str] = field(default_factory=list)  # further words for `docker run`
+
+
+@dataclass(frozen=True)
+class Health:
+    skip: list[str] = field(default_factory=list)
+    request_timeout: int = 300
+    stall_timeout: int = 600  # a start that neither logs, computes nor reads for this long has failed
+    phase_timeout: int = 7200  # the ceiling for a start that is busy but stays where it is
+
+
+@dataclass(frozen=True)
+class Service:
+    """Free of secrets, so it can be shown and stored."""
+
+    name: str
+    state: State = "started"
+    runtime: Runtime = field(default_factory=Runtime)
+    # By slot: "model", "draft", "tokenizer" and "lora:NAME". Empty for an absent service.
+    models: dict[str, ModelWant] = field(default_factory=dict)
+    host: str = "127.0.0.1"
+    port: int = 8000
+    served_names: list[str] = field(default_factory=list)
+    # Long flag names with dashes, without the model, its revision, the address, the served names and secrets.
+    args: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    gpus: list[str] | None = None  # indexes or UUIDs; None: all; empty: none
+    user: str = ""
+    container: Container = field(default_factory=Container)
+    health: Health = field(default_factory=Health)
+
+
+@dataclass(frozen=True)
+class Secrets:
+    api_keys: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def values(self) -> list[str]:
+        return [*self.api_keys, *self.env.values()]
+
+
+@dataclass(frozen=True)
+class Login:
+    username: str
+    password: str
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the collection works on a node. It holds secrets. An empty value leaves the choice to the node."""
+
+    home: str = ""
+    model_dir: str = ""
+    user: str = ""
+    supervisor: Literal["auto", "systemd", "supervisord"] = "auto"
+    environment: dict[str, str] = field(default_factory=dict)
+    hf_token: str = ""
+    hf_caches: list[str] = field(default_factory=list)
+    registries: dict[str, Login] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What the user asks of one run, usually with -e."""
+
+    update: list[str] = field(default_factory=list)  # "all", NAME, NAME.runtime or NAME.model
+    restart: list[str] = field(default_factory=list)  # "all" or NAME
+    replace: bool = False
+    keep_failed: bool = False
+    allow_downtime: bool = False
+    locked: bool = False
+    prefer: Literal["", "lock", "node"] = ""
+
+
+@dataclass(frozen=True)
+class Description:
+    services: dict[str, Service] = field(default_factory=dict)
+    secrets: dict[str, Secrets] = field(default_factory=dict)  # one for each service
+    settings: Settings = field(default_factory=Settings)
+    orders: Orders = field(default_factory=Orders)
+    attachments: dict[str, str] = field(default_factory=dict)  # an Attachment's sha256 -> its path on the controller
+    like: str = ""  # the host whose services and pins this one takes
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["error", "warning"]
+    host: str
+    key: str  # such as vllm_services.coder.args.port
+    message: str  # the cause and the way out
+
+    def __str__(self) -> str:
+        return f"{self.host}: {self.key}: {self.message}"

@@ -1,0 +1,31 @@
+"""The one exception that becomes a message, not a traceback, at every edge."""
+
+from __future__ import annotations
+
+import errno
+import re
+from collections.abc import Iterable
+
+URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
+SHORTEST_MASKED_SECRET = 4
+
+
+class FleetError(Exception):
+    """A failure that the user can act on. Its text names the cause and the way out."""
+
+
+def explain(error: FleetError | OSError) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        where = f" that holds {error.filename}" if error.filename else ""
+        return f"The disk{where} is full. Free some space, or point vllm_home or vllm_model_dir at a larger disk."
+    return f"{error.filename}: {error.strerror}." if error.filename else str(error)
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Mask secrets in text that came from a log or from another program."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= SHORTEST_MASKED_SECRET:
+            text = text.replace(secret, "********")
+    return URL_CREDENTIALS.sub("********@", text)

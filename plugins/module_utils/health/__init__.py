@@ -1,0 +1,1 @@
+"""Real requests that prove a server."""

@@ -1,0 +1,1 @@
+"""The machine itself: its folders, processes, tools and detached jobs."""

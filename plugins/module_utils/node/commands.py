@@ -1,0 +1,67 @@
+"""Running other programs, never through a shell."""
+
+from __future__ import annotations
+
+import collections
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from ..errors import FleetError
+
+Argv = Sequence[str | Path]
+QUOTED_LINES = 15
+
+
+class CommandError(FleetError):
+    def __init__(self, argv: Argv, ending: str, output: str) -> None:
+        self.output = "\n".join(output.strip().splitlines()[-QUOTED_LINES:])
+        super().__init__(f"{Path(argv[0]).name} {ending}" + (f":\n{self.output}" if self.output else "."))
+
+
+def run(
+    argv: Argv, env: Mapping[str, str] | None = None, cwd: Path | None = None, stdin: str = "", timeout: float = 600
+) -> str:
+    """The standard output of a short command."""
+    try:
+        done = subprocess.run(
+            argv, env=env, cwd=cwd, input=stdin, timeout=timeout, capture_output=True, text=True, errors="replace"
+        )
+    except FileNotFoundError:
+        raise CommandError(argv, "is not installed", "") from None
+    except subprocess.TimeoutExpired:
+        raise CommandError(argv, f"gave no answer in {timeout:.0f} s", "") from None
+    if done.returncode:
+        raise CommandError(argv, f"failed with status {done.returncode}", done.stderr or done.stdout)
+    return done.stdout
+
+
+def follow(
+    argv: Argv,
+    on_line: Callable[[str], None],
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdin: str = "",
+) -> None:
+    """Run a long command and hand over each line of both its outputs as it comes."""
+    last: collections.deque[str] = collections.deque(maxlen=QUOTED_LINES)
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(
+            argv, env=env, cwd=cwd, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True, errors="replace"
+        )
+    except FileNotFoundError:
+        raise CommandError(argv, "is not installed", "") from None
+    with process:
+        assert process.stdin and process.stdout
+        try:
+            process.stdin.write(stdin)
+            process.stdin.close()
+            for line in process.stdout:
+                last.append(line)
+                on_line(line.rstrip("\n"))
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode:
+        raise CommandError(argv, f"failed with status {process.returncode}", "".join(last))

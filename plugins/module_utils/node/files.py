@@ -1,0 +1,113 @@
+"""Writing so that nothing half-made is ever seen, even after a power cut."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import wording
+from ..errors import FleetError
+
+CHUNK = 1 << 20
+DISK_RESERVE = 500_000_000  # logs, the journal and the running server's caches need room too
+
+
+def write(path: Path, content: str | bytes, mode: int = 0o644, owner: int = -1) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as stream:
+            stream.write(content.encode() if isinstance(content, str) else content)
+            stream.flush()
+            os.fchmod(descriptor, mode)
+            os.fchown(descriptor, owner, -1)
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    except OSError as error:
+        Path(draft).unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def write_json(path: Path, value: Any, mode: int = 0o644, owner: int = -1) -> None:
+    write(path, json.dumps(value, indent=1) + "\n", mode, owner)
+
+
+def read(path: Path) -> str:
+    """Empty for a file that is not there."""
+    try:
+        return path.read_bytes().decode(errors="replace")
+    except FileNotFoundError:
+        return ""
+
+
+def read_json(path: Path) -> Any:
+    """None for a file that is missing or damaged."""
+    try:
+        return json.loads(read(path))
+    except ValueError:
+        return None
+
+
+def link(path: Path, target: str) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(target)
+    draft.replace(path)
+
+
+def sha256(path: Path) -> str:
+    hasher = hashlib.sha256()
+    with path.open("rb") as stream:
+        while chunk := stream.read(CHUNK):
+            hasher.update(chunk)
+    return hasher.hexdigest()
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for, then hold, a lock that the kernel frees when its holder dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as stream:
+        fcntl.flock(stream, fcntl.LOCK_EX)
+        yield
+
+
+@contextlib.contextmanager
+def draft_of(folder: Path) -> Iterator[Path]:
+    """An empty folder that replaces `folder` if the block ends well. The caller is its only writer."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    for abandoned in folder.parent.glob(f".{folder.name}.*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f".{folder.name}."))
+    replaced = draft.with_name(draft.name + ".old")
+    try:
+        draft.chmod(0o755)
+        yield draft
+        os.sync()
+        if folder.exists():
+            folder.rename(replaced)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(replaced, ignore_errors=True)
+
+
+def free_space(path: Path) -> int:
+    return shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
+
+
+def require_space(path: Path, needed: int, purpose: str, way_out: str) -> None:
+    free = free_space(path)
+    if needed and free < needed + DISK_RESERVE:
+        raise FleetError(
+            f"Not enough disk space for {purpose}: it needs {wording.size(needed)} and {wording.size(DISK_RESERVE)} "
+            f"to spare, and {path} has {wording.size(free)} free. Free some space, or {way_out}."
+        )

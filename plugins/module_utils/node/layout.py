@@ -1,0 +1,108 @@
+"""A node's settings with the open choices made, and where things lie on it."""
+
+from __future__ import annotations
+
+import os
+import pwd
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..description.spec import Attachment, Settings
+
+SYSTEM_HOME = "/var/lib/vllm-fleet"
+SYSTEM_USER = "vllm-fleet"
+SYSTEM_CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Only paths, so the controller can work them out too."""
+
+    home: Path
+
+    @property
+    def agent(self) -> Path:
+        """A link to the node's copy of this package, for work that outlives a module."""
+        return self.home / "agent" / "current"
+
+    @property
+    def tools(self) -> Path:
+        """A link to the environment with uv, huggingface_hub and supervisord."""
+        return self.home / "tools" / "current"
+
+    def script(self, name: str) -> Path:
+        return self.agent / "vllm_fleet" / "scripts" / name
+
+    def tool(self, name: str) -> Path:
+        return self.tools / "bin" / name
+
+    def attachment(self, file: Attachment) -> Path:
+        return self.home / "files" / file.sha256 / file.name
+
+    def revision(self, service: str, revision: str) -> Path:
+        return self.home / "services" / service / revision
+
+    def cache(self, service: str) -> Path:
+        return self.home / "caches" / service
+
+
+@dataclass(frozen=True)
+class Node(Layout):
+    settings: Settings
+    login_home: Path  # of the person who connects, not of root
+
+    @classmethod
+    def here(cls, settings: Settings) -> Node:
+        login_home = _login_home()
+        default = SYSTEM_HOME if os.geteuid() == 0 else "~/.local/share/vllm-fleet"
+        return cls(Path(expand_home(settings.home or default, str(login_home))), settings, login_home)
+
+    def path(self, text: str) -> Path:
+        return Path(expand_home(text, str(self.login_home)))
+
+    @property
+    def model_dir(self) -> Path:
+        return self.path(self.settings.model_dir) if self.settings.model_dir else self.home / "models"
+
+    @property
+    def user(self) -> str:
+        """Whom servers run as, unless a service names someone else."""
+        if os.geteuid() != 0:
+            return pwd.getpwuid(os.geteuid()).pw_name
+        return self.settings.user or SYSTEM_USER
+
+    @property
+    def supervisor(self) -> str:
+        if self.settings.supervisor != "auto":
+            return self.settings.supervisor
+        return "systemd" if can_use_systemd() else "supervisord"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For downloads and builds. Python clients ignore the system's certificate authorities unless told."""
+        variables = {**os.environ, **self.settings.environment}
+        if SYSTEM_CERTIFICATES.exists():
+            variables.setdefault("SSL_CERT_FILE", str(SYSTEM_CERTIFICATES))
+            variables.setdefault("REQUESTS_CA_BUNDLE", variables["SSL_CERT_FILE"])
+        return variables
+
+    @property
+    def secrets(self) -> list[str]:
+        tokens = [value for name, value in self.settings.environment.items() if name.endswith(("TOKEN", "PASSWORD"))]
+        return [self.settings.hf_token, *tokens, *(login.password for login in self.settings.registries.values())]
+
+
+def expand_home(text: str, home: str) -> str:
+    return home + text[1:] if text == "~" or text.startswith("~/") else text
+
+
+def can_use_systemd() -> bool:
+    return os.geteuid() == 0 and Path("/run/systemd/system").is_dir()
+
+
+def _login_home() -> Path:
+    try:
+        account = pwd.getpwnam(os.environ["SUDO_USER"] if os.geteuid() == 0 else "")
+    except KeyError:
+        return Path.home()
+    return Path(account.pw_dir)

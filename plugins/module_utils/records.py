@@ -1,0 +1,75 @@
+"""Dataclasses as plain data, which is how they travel to a node and lie in a lock."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import json
+import types
+import typing
+from typing import Any, TypeVar
+
+from .errors import FleetError
+
+T = TypeVar("T")
+Data = dict[str, Any]
+
+_field_types = functools.cache(typing.get_type_hints)
+
+
+def dump(value: Any) -> Any:
+    """Fields at their default are left out, so a field added later changes no digest and no lock."""
+    if dataclasses.is_dataclass(value):
+        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {field.name: dump(item) for field, item in pairs if item != _default(field)}
+    if isinstance(value, dict):
+        return {key: dump(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [dump(item) for item in value]
+    return value
+
+
+def load(kind: type[T], data: Any, where: str = "") -> T:
+    """The reverse of dump. Data of another shape is an error that says where."""
+    return typing.cast(T, _load(kind, data, where or kind.__name__))
+
+
+def digest(value: Any) -> str:
+    """A short name for a value's content."""
+    return hashlib.sha256(json.dumps(dump(value), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _default(field: dataclasses.Field[Any]) -> Any:
+    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+
+
+def _load(kind: Any, data: Any, where: str) -> Any:
+    origin, parameters = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Any:
+        return data
+    if origin in (typing.Union, types.UnionType):  # only "X | None"
+        return None if data is None else _load(parameters[0], data, where)
+    if origin is typing.Literal:
+        if data not in parameters:
+            raise FleetError(f"{where} should be one of {', '.join(parameters)}")
+        return data
+    expected = dict if dataclasses.is_dataclass(kind) else origin or kind
+    if not isinstance(data, (int, float) if expected is float else expected):
+        raise FleetError(f"{where} should be of type {expected.__name__}")
+    if origin is list:
+        return [_load(parameters[0], item, f"{where}[{index}]") for index, item in enumerate(data)]
+    if origin is dict:
+        return {_load(str, key, where): _load(parameters[1], item, f"{where}.{key}") for key, item in data.items()}
+    return _load_fields(kind, data, where) if dataclasses.is_dataclass(kind) else data
+
+
+def _load_fields(kind: Any, data: Data, where: str) -> Any:
+    known = _field_types(kind)
+    for key in data:
+        if key not in known:
+            raise FleetError(f"{where} has the unknown key {key}")
+    for field in dataclasses.fields(kind):
+        if field.name not in data and _default(field) is dataclasses.MISSING:
+            raise FleetError(f"{where} lacks {field.name}")
+    return kind(**{key: _load(known[key], item, f"{where}.{key}") for key, item in data.items()})

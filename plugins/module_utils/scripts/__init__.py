@@ -1,0 +1,1 @@
+"""Files that run in another interpreter than the node's own. Nothing imports them, and they import no sibling."""

@@ -1,0 +1,1 @@
+"""From a service to a running, verified server, and back."""
