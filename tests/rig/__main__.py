@@ -1,0 +1,34 @@
+"""Start and remove test hosts by hand."""
+
+import argparse
+import json
+import sys
+
+from tests.rig import hosts
+from tests.rig.machine import RigError
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.rig", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    up = commands.add_parser("up", help="start a bare host and print its inventory variables")
+    up.add_argument("name")
+    up.add_argument("--suite", choices=["bookworm", "trixie"], default="bookworm")
+    up.add_argument("--user", choices=["root", hosts.USER], default="root")
+    commands.add_parser("down", help="remove hosts").add_argument("names", nargs="+", metavar="name")
+    commands.add_parser("list", help="name the hosts that exist")
+    args = parser.parse_args()
+
+    if args.command == "up":
+        variables = hosts.start(args.name, args.suite).ansible_vars(args.user)
+        print(json.dumps({**variables, "vllm_environment": hosts.node_environment()}, indent=2))
+    elif args.command == "down":
+        hosts.remove(*args.names)
+    else:
+        print(*hosts.names(), sep="\n")
+
+
+try:
+    main()
+except RigError as error:
+    sys.exit(str(error))
