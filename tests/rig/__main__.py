@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 
-from tests.rig import hosts
+from tests.rig import hosts, real_vllm
 from tests.rig.machine import RigError
 
 
@@ -17,6 +17,7 @@ def main():
     up.add_argument("--user", choices=["root", hosts.USER], default="root")
     commands.add_parser("down", help="remove hosts").add_argument("names", nargs="+", metavar="name")
     commands.add_parser("list", help="name the hosts that exist")
+    commands.add_parser("vllm", help="build real vLLM by way of `make demo`, unless it is cached")
     args = parser.parse_args()
 
     if args.command == "up":
@@ -24,6 +25,8 @@ def main():
         print(json.dumps({**variables, "vllm_environment": hosts.node_environment()}, indent=2))
     elif args.command == "down":
         hosts.remove(*args.names)
+    elif args.command == "vllm":
+        print(real_vllm.get().wheel.parent)
     else:
         print(*hosts.names(), sep="\n")
 

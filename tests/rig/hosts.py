@@ -57,6 +57,10 @@ class Host:
             raise RigError(f"{self.name}: `{command}` exited with {rc}:\n{output}")
         return result
 
+    def stream(self, argv, **streams):
+        """Run a program with local files as its `stdin` or `stdout`."""
+        machine.run("docker", "exec", "-i", self.container.id, *argv, **streams)
+
     def install(self, *packages):
         apt = "apt-get -qq -o Dpkg::Use-Pty=0"
         command = f"{apt} update && {apt} install --no-install-recommends {shlex.join(packages)}"
@@ -77,14 +81,14 @@ class Host:
                     tar.addfile(entry, io.BytesIO(content))
             bundle.seek(0)
             # Docker's own copy does not see a tmpfs.
-            self._stream(["tar", "-x", "--no-same-owner", "-C", str(path.parent)], stdin=bundle)
+            self.stream(["tar", "-x", "--no-same-owner", "-C", str(path.parent)], stdin=bundle)
 
     def get(self, path, folder):
         """Copy a file or folder of the host into a local folder, and return the copy."""
         path = PurePosixPath(path)
         Path(folder).mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile() as bundle:
-            self._stream(["tar", "-c", "-C", str(path.parent), path.name], stdout=bundle)
+            self.stream(["tar", "-c", "-C", str(path.parent), path.name], stdout=bundle)
             machine.run("tar", "-x", "--no-same-owner", "-f", bundle.name, "-C", folder)
         return Path(folder, path.name)
 
@@ -112,9 +116,6 @@ class Host:
             "ansible_python_interpreter": "/usr/bin/python3",
         }
         return variables if user == "root" else {**variables, "ansible_become_password": SUDO_PASSWORD}
-
-    def _stream(self, argv, **streams):
-        machine.run("docker", "exec", "-i", self.container.id, *argv, **streams)
 
     def _await_boot(self):
         def booted():

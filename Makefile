@@ -1,0 +1,55 @@
+# Every target sets up what it needs in .venv.
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+SCENARIOS := $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml))
+DEMO := .venv/bin/ansible-playbook -i inventories/demo site.yml
+QUESTION := {"messages": [{"role": "user", "content": "What is the weather in Paris?"}], "temperature": 0, \
+	"tools": [{"type": "function", "function": {"name": "get_weather", "description": "Get the weather in a city", \
+	"parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}}}]}
+
+.PHONY: help demo demo-stop test lint unit scenarios scenario test-all bench
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+demo: .venv/.product ## Serve a small model on 127.0.0.1:8000
+	@scripts/demo-compiler
+	$(DEMO)
+	@echo 'Stop the server with `make demo-stop`. Ask it for a tool call with:'
+	@echo "curl -s http://127.0.0.1:8000/v1/chat/completions -H 'Content-Type: application/json' -d" \''$(QUESTION)'\'
+
+demo-stop: .venv/.product ## Stop the demo, and keep its downloads
+	$(DEMO) -e demo_state=stopped
+
+test: lint unit scenarios ## All that CI runs
+
+lint: .venv/.dev ## ruff, mypy and ansible-lint
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/ansible-lint
+
+unit: .venv/.dev ## The unit tests
+	.venv/bin/pytest
+
+scenarios: .venv/.dev ## Every Molecule scenario
+	set -e; for name in $(SCENARIOS); do .venv/bin/molecule test -s $$name; done
+
+scenario: .venv/.dev ## One of them: make scenario S=NAME
+	$(if $(filter $(S),$(SCENARIOS)),,$(error Name a scenario with S=NAME. There are: $(SCENARIOS)))
+	.venv/bin/molecule test -s $(S)
+
+test-all: test ## Also the tests that are too slow for CI
+	.venv/bin/pytest tests/rig
+
+bench: .venv/.dev ## Measure what a run costs
+	.venv/bin/python -m tests.bench
+
+.venv/.product: pyproject.toml
+	@scripts/make-venv
+	@touch $@
+
+.venv/.dev: pyproject.toml
+	@scripts/make-venv --group dev
+	@touch $@ .venv/.product
