@@ -1,0 +1,181 @@
+"""The routes, as an ASGI application."""
+
+import json
+import time
+
+from . import __version__, model
+
+GUARDED_PREFIXES = ("/v1", "/v2", "/inference", "/cohere")
+NO_TEMPLATE = (
+    "As of transformers v4.44, default chat template is no longer allowed, "
+    "so you must provide a chat template if the tokenizer does not define one."
+)
+NO_TOOLS = '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set'
+SAMPLING = {
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+    "repetition_penalty": 1.0,
+    "temperature": 1.0,
+    "top_p": 1.0,
+    "min_p": 0.0,
+}
+ERROR_TYPES = {400: "BadRequestError", 404: "NotFoundError", 500: "InternalServerError"}
+
+
+class Refusal(Exception):
+    """Its arguments are a status and a message."""
+
+
+class Api:
+    def __init__(self, options, step):
+        self.options, self.step = options, step
+        self.requests = []  # (path, body), for tests to look at
+        self.running = []
+        self.prompt_tokens = self.generation_tokens = 0
+        generate = {"/v1/completions": self.complete, "/v1/chat/completions": self.chat, "/invocations": self.invoke}
+        if options.enable_scale_out:
+            generate["/v1/chat/completions/render"] = lambda _: {"sampling_params": SAMPLING | options.sampling}
+        rerank = dict.fromkeys(("/rerank", "/v1/rerank"), self.rerank)
+        self.routes = {
+            "/health": lambda _: "",
+            "/ping": lambda _: "",
+            "/version": lambda _: {"version": __version__},
+            "/metrics": self.metrics,
+            "/openapi.json": lambda _: {"paths": {path: {} for path in self.routes}},
+            "/v1/models": self.models,
+            "/tokenize": self.tokenize,
+        } | {
+            "embed": {"/v1/embeddings": self.embed} | rerank,
+            "rerank": rerank,
+            "transcribe": {"/v1/audio/transcriptions": lambda _: {"text": model.ANSWER}},
+        }.get(options.task, generate)
+
+    async def __call__(self, scope, receive, send):
+        status, reply = self.answer(scope, (await receive())["body"])
+        if isinstance(reply, list):
+            kind, pieces = "text/event-stream", [f"data: {event}\n\n" for event in [*map(json.dumps, reply), "[DONE]"]]
+            pieces = pieces[:2] if self.options.fault == "broken-stream" else pieces
+        else:
+            kind, pieces = (
+                ("text/plain", [reply]) if isinstance(reply, str) else ("application/json", [json.dumps(reply)])
+            )
+        await send({"type": "http.response.start", "status": status, "headers": [(b"content-type", kind.encode())]})
+        for piece in pieces:
+            await send({"type": "http.response.body", "body": piece.encode(), "more_body": True})
+        await send({"type": "http.response.body"})
+
+    def answer(self, scope, body):
+        path, options = scope["path"], self.options
+        key = dict(scope["headers"]).get(b"authorization", b"").decode().removeprefix("Bearer ")
+        if options.keys and path.startswith(GUARDED_PREFIXES) and key not in options.keys:
+            return 401, {"error": "Unauthorized"}
+        if path not in self.routes:
+            return 404, {"detail": "Not Found"}
+        try:
+            request = json.loads(body or "{}")
+            self.requests.append((path, request))
+            if request.get("model") not in (None, *options.names, *options.adapters):
+                raise Refusal(404, f"The model `{request['model']}` does not exist.")
+            return 200, self.routes[path](request)
+        except Refusal as refusal:
+            status, message = refusal.args
+        except (KeyError, ValueError) as error:
+            status, message = 400, f"The request is not valid: {error}"
+        return status, {"error": {"message": message, "type": ERROR_TYPES[status], "param": None, "code": status}}
+
+    def models(self, _):
+        options = self.options
+        card = {"object": "model", "owned_by": "vllm", "root": options.model}
+        cards = [card | {"id": name, "parent": None, "max_model_len": options.max_model_len} for name in options.names]
+        cards += [card | {"id": name, "parent": options.names[0], "max_model_len": None} for name in options.adapters]
+        return {"object": "list", "data": cards}
+
+    def metrics(self, _):
+        labels = f'{{engine="0",model_name="{self.options.names[0]}"}}'
+        return "".join(
+            f"# HELP vllm:{name} {text}\n# TYPE vllm:{name} {kind}\nvllm:{name}{labels} {float(value)}\n"
+            for name, kind, text, value in (
+                ("num_requests_running", "gauge", "Number of requests in model execution batches.", len(self.running)),
+                ("num_requests_waiting", "gauge", "Number of requests waiting to be processed.", 0),
+                ("prompt_tokens_total", "counter", "Number of prefill tokens processed.", self.prompt_tokens),
+                (
+                    "generation_tokens_total",
+                    "counter",
+                    "Number of generation tokens processed.",
+                    self.generation_tokens,
+                ),
+            )
+        )
+
+    def tokenize(self, request):
+        ids = list(range(len(model.tokens(request["prompt"]))))
+        return {"count": len(ids), "max_model_len": self.options.max_model_len, "tokens": ids}
+
+    def invoke(self, request):
+        return self.chat(request) if "messages" in request else self.complete(request)
+
+    def complete(self, request):
+        tokens = model.tokens(model.text(self.options))
+        written = tokens[: request.get("max_tokens", 16)]
+        finish = "stop" if written == tokens else "length"
+        usage = self.compute(request, str(request["prompt"]), len(written))
+        if request.get("stream"):
+            return self.stream("text_completion", [{"text": token} for token in written], finish)
+        return self.envelope("text_completion", {"text": "".join(written)}, finish) | {"usage": usage}
+
+    def chat(self, request):
+        if self.options.task == "base":
+            raise Refusal(400, NO_TEMPLATE)
+        if request.get("tools") and not self.options.enable_auto_tool_choice:
+            raise Refusal(400, NO_TOOLS)
+        message, finish = model.message(self.options, request)
+        fields = ("reasoning", "reasoning_content", "content")
+        deltas = [{field: token} for field in fields for token in model.tokens(message.get(field))]
+        deltas += [{"tool_calls": [call | {"index": 0}]} for call in message.get("tool_calls", [])]
+        usage = self.compute(request, str(request["messages"]), len(deltas) or 20)  # a swallowed call took tokens too
+        if request.get("stream"):
+            choices = [{"delta": delta} for delta in [{"role": "assistant", "content": ""}, *deltas]]
+            return self.stream("chat.completion.chunk", choices, finish)
+        return self.envelope("chat.completion", {"message": message}, finish) | {"usage": usage}
+
+    def embed(self, request):
+        inputs = request["input"] if isinstance(request["input"], list) else [request["input"]]
+        vectors = [model.embedding(self.options, sentence) for sentence in inputs]
+        data = [{"index": index, "object": "embedding", "embedding": vector} for index, vector in enumerate(vectors)]
+        return {"object": "list", "data": data, "usage": self.compute(request, " ".join(inputs), 0)}
+
+    def rerank(self, request):
+        results = [
+            {
+                "index": i,
+                "document": {"text": text},
+                "relevance_score": model.score(self.options, request["query"], text),
+            }
+            for i, text in enumerate(request["documents"])
+        ]
+        results.sort(key=lambda result: -result["relevance_score"])
+        return {"usage": self.compute(request, request["query"], 0), "results": results}
+
+    def compute(self, request, prompt, written):
+        read, limit = len(model.tokens(prompt)), self.options.max_model_len
+        if read + (request.get("max_tokens") or 0) > limit:
+            raise Refusal(400, f"This model's maximum context length is {limit} tokens.")
+        if self.options.fault == "error":
+            raise Refusal(500, "EngineCore encountered an issue. See stack trace (above) for the root cause.")
+        self.running.append(request)
+        try:
+            self.step()
+            time.sleep(float(self.options.reply_seconds or 0))
+        finally:
+            self.running.pop()
+        self.prompt_tokens += read
+        self.generation_tokens += written
+        return {"prompt_tokens": read, "total_tokens": read + written, "completion_tokens": written}
+
+    def stream(self, kind, choices, finish):
+        return [self.envelope(kind, choice, finish if choice is choices[-1] else None) for choice in choices]
+
+    def envelope(self, kind, choice, finish):
+        choices = [{"index": 0, **choice, "logprobs": None, "finish_reason": finish}]
+        name = self.options.names[0]
+        return {"id": "cmpl-b591f4d8", "object": kind, "created": int(time.time()), "model": name, "choices": choices}

@@ -1,0 +1,78 @@
+"""The engine process: it acts out a start, and then has to answer for each completion."""
+
+import contextlib
+import ctypes
+import os
+import socket
+import threading
+import time
+from pathlib import Path
+
+from . import __version__
+from .log import log, traceback
+
+NAME = "EngineCore"
+SHARDS = 14
+HARMLESS_ERROR = "Failed to import Triton kernels. Error: No module named 'triton_kernels.matmul'"
+OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 112.00 MiB."
+WAITING = "No available shared memory broadcast block found in 60 seconds."
+
+
+class Engine:
+    def __init__(self, options, listener):
+        self.channel, theirs = socket.socketpair()
+        self.lock = threading.Lock()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                listener.close()
+                self.channel.close()
+                _rename(f"VLLM::{NAME}")
+                _start(options)
+                theirs.sendall(b".")
+                while request := theirs.recv(1):
+                    theirs.sendall(request)
+            finally:
+                os._exit(1)
+        theirs.close()
+
+    def has_started(self):
+        return bool(self.channel.recv(1))
+
+    def step(self):
+        with self.lock:
+            self.channel.sendall(b".")
+            self.channel.recv(1)
+
+
+def _rename(title):
+    """What setproctitle does: change the name, and overwrite the arguments in place."""
+    with contextlib.suppress(OSError):
+        start, end = map(int, Path("/proc/self/stat").read_text().rpartition(")")[2].split()[45:47])
+        if start:
+            ctypes.memmove(start, title.encode()[: end - start - 1].ljust(end - start, b"\0"), end - start)
+        Path("/proc/self/comm").write_text(title)
+
+
+def _start(options):
+    log(NAME, "INFO", "core.py:139", f"Initializing a V1 LLM engine (v{__version__}) with config: {options.model!r}")
+    log(NAME, "ERROR", "config.py:35", HARMLESS_ERROR)
+    log(NAME, "INFO", "gpu_model_runner.py:68", f"Starting to load model {options.model}...")
+    if options.fault == "die":
+        lines = traceback("v1/engine/core.py", OUT_OF_MEMORY)
+        log(NAME, "ERROR", "core.py:1108", "EngineCore failed to start.", *lines)
+        os._exit(1)
+    for shard in range(SHARDS + 1):
+        bar = f"{100 * shard // SHARDS:3}% Completed | {shard}/{SHARDS} [00:00<00:00,  3.24it/s]"
+        print(f"Loading safetensors checkpoint shards: {bar}", flush=True)
+        while options.fault == "stall" and shard == 3:
+            time.sleep(3600)
+        time.sleep(float(options.start_seconds or 0) / (SHARDS + 1))
+    log(NAME, "INFO", "default_loader.py:506", "Loading weights took 0.31 seconds")
+    log(NAME, "INFO", "backends.py:647", "Dynamo bytecode transform time: 7.22 s")
+    while options.fault == "spin":
+        log(NAME, "INFO", "shm_broadcast.py:501", WAITING)
+        until = time.monotonic() + 1
+        while time.monotonic() < until:
+            pass
+    log(NAME, "INFO", "core.py:412", "init engine (profile, create kv cache, warmup model) took 0.14 s")

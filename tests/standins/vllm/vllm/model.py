@@ -1,0 +1,64 @@
+"""What the pretended model says, after the parsers have had their turn."""
+
+import json
+import math
+import re
+import zlib
+
+ANSWER = "The capital of France is Paris."
+THOUGHT = "The user asks a simple question, so a short answer will do."
+RAW_CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Paris"}}\n</tool_call>'
+DIMENSIONS = 64
+
+
+def tokens(text):
+    return re.findall(r"\s*\S+", text or "")
+
+
+def text(options):
+    return "!!!! " * 64 if options.fault == "garbage" else ANSWER
+
+
+def message(options, request):
+    """The assistant's message, and the reason why it ended."""
+    last = request["messages"][-1]
+    content, calls = f"The tool says {last['content']}." if last["role"] == "tool" else text(options), []
+    shape = options.reasoning or ("split" if options.reasoning_parser else "none")
+    thought = None if shape == "none" else text(options) if options.fault == "garbage" else THOUGHT
+    if request.get("tools") and last["role"] != "tool" and options.tools != "never":
+        content = RAW_CALL if options.tools == "raw" else None
+        if options.tools == "in-reasoning":
+            thought = f"{THOUGHT} {RAW_CALL}"
+        elif options.tools not in ("raw", "swallowed"):
+            arguments = '{"city": ' if options.tools == "bad-arguments" else json.dumps({"city": "Paris"})
+            function = {"name": request["tools"][0]["function"]["name"], "arguments": arguments}
+            calls = [{"id": "chatcmpl-tool-b049e20db420d333", "type": "function", "function": function}]
+    if shape == "unsplit":
+        thought, content = None, f"<think>{thought}</think> {content or ''}"
+    elif shape == "no-answer":
+        thought, content = content, None
+
+    limit = request.get("max_tokens") or options.max_model_len
+    finish = "tool_calls" if calls else "stop"
+    if shape == "endless" or len(tokens(thought)) >= limit:
+        thought, content, calls, finish = "".join(tokens(thought)[:limit]), None, [], "length"
+    elif len(tokens(thought)) + len(tokens(content)) > limit:
+        content, finish = "".join(tokens(content)[: limit - len(tokens(thought))]), "length"
+    reply = {
+        "role": "assistant",
+        "content": content,
+        "reasoning_content" if shape == "legacy" else "reasoning": thought,
+    }
+    return reply | ({"tool_calls": calls} if calls else {}), finish
+
+
+def embedding(options, sentence):
+    vector = [0.0] * DIMENSIONS
+    for word in re.findall(r"\w+", sentence.lower()):
+        vector[zlib.crc32(word.encode()) % DIMENSIONS] += options.fault != "garbage"
+    return [value / (math.hypot(*vector) or 1) for value in vector]
+
+
+def score(options, query, document):
+    shared = len(set(re.findall(r"\w+", query)) & set(re.findall(r"\w+", document)))
+    return 1 / (1 + shared) if options.fault == "garbage" else shared / (1 + shared)
