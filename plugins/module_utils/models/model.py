@@ -1,0 +1,59 @@
+"""A model's resolve, find and stage (see artifacts.py), wherever it comes from."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from ..artifacts import Progress, Staged
+from ..errors import FleetError, explain
+from ..node.layout import Node
+from . import hub, local, store
+from .hashes import Ledger
+from .meter import failing, silent
+from .pin import ModelPin, contents, location
+
+
+def resolve(node: Node, pin: ModelPin) -> ModelPin:
+    """A local model's pin stays open, because hashing is not quick: `stage` completes it."""
+    with _about(pin):
+        if pin.complete:
+            contents(pin)
+            return pin
+        if not pin.wanted.is_local:
+            return hub.resolve(node, pin)
+        local.check(local.survey(node, pin.wanted))
+        return pin
+
+
+def find(node: Node, pin: ModelPin) -> Staged | None:
+    with _about(pin):
+        return local.find(node, pin) if pin.wanted.is_local else store.find(node, pin)
+
+
+def stage(node: Node, pin: ModelPin, progress: Progress) -> Staged:
+    with _about(pin):
+        if pin.wanted.is_local:
+            return local.stage(node, pin, progress)
+        return store.stage(node, pin if pin.complete else hub.resolve(node, pin), progress)
+
+
+def damaged(node: Node, pin: ModelPin, rehash: bool) -> list[str]:
+    """The pinned files that are missing or different. Writes nothing.
+
+    It reads the files that were touched since they were verified; with `rehash` all, which also finds a failing disk.
+    """
+    with _about(pin):
+        path = node.path(str(location(node.model_dir, pin)))
+        folder = path.parent if path.is_file() else path
+        ledger, meter = Ledger.of(node, writes=False, trusted=not rehash), silent()
+        bad = failing(lambda file: ledger.confirms(folder / file.name, file, meter), contents(pin))
+        return sorted(file.name for file in bad)
+
+
+@contextlib.contextmanager
+def _about(pin: ModelPin) -> Iterator[None]:
+    try:
+        yield
+    except (FleetError, OSError) as error:
+        raise FleetError(f"{pin.wanted.content.capitalize()} {pin.wanted.name}: {explain(error)}") from error
