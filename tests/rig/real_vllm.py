@@ -34,7 +34,7 @@ def get():
     """Build it, which takes about ten minutes, unless .rig has the result of this recipe."""
     variables = yaml.safe_load(VARIABLES.read_text())
     model_name = variables["vllm_services"]["demo"]["model"]
-    recipe = b"".join(path.read_bytes() for path in sorted([VARIABLES, *INVENTORY.glob("files/*.*")]))
+    recipe = b"".join(path.read_bytes() for path in sorted([VARIABLES, *INVENTORY.glob(".files/*.*")]))
     folder = machine.STATE / "vllm" / hashlib.sha256(recipe).hexdigest()[:12]
     with machine.locked("vllm"):
         if not folder.exists():
