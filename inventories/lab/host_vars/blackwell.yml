@@ -1,0 +1,32 @@
+---
+# A Blackwell workstation that builds vLLM's main branch.
+# The original launch had no-calculate-kv-scales (refused from vLLM 0.28 on)
+# and VLLM_USE_FLASHINFER_MOE_FP4 (removed in 0.24).
+vllm_services:
+  qwen:
+    runtime: cu132
+    model: ~/Models/Qwen3.6-35B-A3B-NVFP4
+    profiles: [qwen-tools, qwen-reasoning]
+    args:
+      host: 0.0.0.0
+      port: 8082
+      served-model-name: Qwen3.6-35B-A3B-NVFP4
+      max-model-len: 196608
+      max-num-seqs: 1
+      max-num-batched-tokens: 384
+      gpu-memory-utilization: 0.93
+      kv-cache-dtype: fp8
+      quantization: modelopt
+      async-scheduling: true
+      enable-chunked-prefill: true
+      enable-prefix-caching: false
+      language-model-only: true
+      skip-mm-profiling: true
+      max-cudagraph-capture-size: 64
+      attention-backend: flashinfer
+      moe-backend: marlin
+      tool-call-parser: qwen3_xml
+      trust-remote-code: true
+    env:
+      PYTORCH_CUDA_ALLOC_CONF: expandable_segments:True
+      VLLM_USE_FLASHINFER_SAMPLER: 0

@@ -1,0 +1,1 @@
+"""The vllm-fleet command: whatever needs only files or a URL."""

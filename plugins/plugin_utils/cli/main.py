@@ -1,0 +1,56 @@
+"""The frame of the command. Each subcommand is a module with HELP, add_arguments(parser) and run(arguments)."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.metadata
+import os
+import sys
+from collections.abc import Sequence
+
+from ...module_utils.errors import FleetError, explain
+
+COMMANDS = ("init", "check", "render", "probe")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = _parser(words).parse_args(words)
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (FleetError, OSError) as error:
+        print(f"vllm-fleet: {explain(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _parser(words: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="vllm-fleet", description="Work with a vLLM fleet's inventory and servers. Playbooks change the nodes."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {_version()}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        # A command pays only for its own imports. The overview needs them all.
+        if words[:1] not in ([name], ["-h"], ["--help"]):
+            commands.add_parser(name)
+            continue
+        module = importlib.import_module(f".{name}", __package__)
+        command = commands.add_parser(name, help=module.HELP, description=module.HELP)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    return parser
+
+
+def _version() -> str:
+    try:
+        return importlib.metadata.version("vllm-fleet")
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed)"
