@@ -24,6 +24,7 @@ MARK = "hub: "  # sets the script's reports apart from what libraries print
 # Seconds between tries that bring nothing. Someone waits for a listing, while a download should outlast an outage.
 LISTING_WAITS = [1.0, 2.0]
 DOWNLOAD_WAITS = [0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0]
+SPAN = 8_000_000_000  # the hub's CDN serves at most 50 GB to one request
 WRITE_BEHIND = 16 * CHUNK
 
 
@@ -75,6 +76,7 @@ def download(
         "revision": pin.commit,
         "files": [{"name": file.name, "size": file.size, "path": str(part)} for file, part in parts.items()],
         "workers": WORKERS,
+        "span": SPAN,
         "waits": DOWNLOAD_WAITS,
     }
     arriving.show()

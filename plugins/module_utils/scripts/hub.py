@@ -28,7 +28,6 @@ T = TypeVar("T")
 Data = dict[str, Any]
 
 MARK = "hub: "
-SPAN = 8_000_000_000  # the hub's CDN serves at most 50 GB to one request
 SMALLEST_XET_FILE = 10_000_000  # below it, Xet's round trips cost more than it gains
 LONGEST_WAIT = 300
 TIMEOUT = max(constants.HF_HUB_DOWNLOAD_TIMEOUT, 30)
@@ -152,9 +151,9 @@ class Hub:
             os.close(part)
 
     def over_http(self, name: str, start: int, size: int) -> Generator[bytes, None, None]:
-        headers = {**self.headers, "Accept-Encoding": "identity"}
-        if start or size > SPAN:
-            headers["Range"] = f"bytes={start}-{min(start + SPAN, size) - 1}"
+        headers, span = {**self.headers, "Accept-Encoding": "identity"}, self.request["span"]
+        if start or size > span:
+            headers["Range"] = f"bytes={start}-{min(start + span, size) - 1}"
         url = self.url(self.request["revision"], name)
         with get_session().stream("GET", url, headers=headers, timeout=TIMEOUT) as response:
             skip = 0 if judged(response, "file", name).status_code == 206 else start  # some proxies ignore Range
