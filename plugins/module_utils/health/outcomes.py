@@ -1,0 +1,56 @@
+"""How a check ends when it does not pass. One that passes returns its detail."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from .report import Status
+
+T = TypeVar("T")
+
+
+class Outcome(Exception):
+    status: Status
+
+
+class Failed(Outcome):
+    status: Status = "failed"
+
+
+class Inconclusive(Outcome):
+    status: Status = "inconclusive"
+
+
+class Skipped(Outcome):
+    status: Status = "skipped"
+
+
+class Unreachable(Failed):
+    """No reply came. Every further request would only wait as long again."""
+
+
+class CutOff(Inconclusive):
+    """The tokens ran out. Another prompt would take as long, to the same end."""
+
+
+class NotApplicable(Exception):
+    """The server turned out not to have the feature, and nobody said that it should."""
+
+
+def with_retries(attempt: Callable[[T], str], prompts: Sequence[T]) -> str:
+    """One good reply passes. At temperature 0 only another prompt gives another reply, and most must fail to fail."""
+    outcomes: list[Outcome] = []
+    for prompt in prompts:
+        try:
+            detail = attempt(prompt)
+        except (Unreachable, CutOff):
+            raise
+        except (Failed, Inconclusive) as outcome:
+            outcomes.append(outcome)
+        else:
+            return f"{detail} (with prompt {len(outcomes) + 1}; before that, {outcomes[0]})" if outcomes else detail
+    failures = [outcome for outcome in outcomes if isinstance(outcome, Failed)]
+    if 2 * len(failures) > len(outcomes):
+        raise failures[0]
+    raise Inconclusive(str((failures or outcomes)[0]))

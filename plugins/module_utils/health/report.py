@@ -1,0 +1,59 @@
+"""What the checks found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal["passed", "failed", "skipped", "inconclusive"]
+
+# Only these show a model at work. A server with a frozen engine passes model, context and key.
+PROOFS = ("completion", "tools", "reasoning", "embedding", "rerank")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.detail}"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A sampling parameter, as it applies to a request that does not set it."""
+
+    name: str
+    value: Any  # None: unknown
+    source: str
+
+
+@dataclass(frozen=True)
+class Report:
+    checks: list[Check] = field(default_factory=list)
+    sampling: list[Parameter] = field(default_factory=list)
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if check.status == "failed"]
+
+    @property
+    def ok(self) -> bool:
+        """Nothing speaks against the server. That is less than `verified`."""
+        return not self.failures
+
+    @property
+    def verified(self) -> bool:
+        return self.ok and any(check.name in PROOFS and check.status == "passed" for check in self.checks)
+
+    @property
+    def verdict(self) -> str:
+        return "verified" if self.verified else "unverified" if self.ok else "failed"
+
+    @property
+    def summary(self) -> str:
+        """One line, such as "verified: 4 passed, tools inconclusive"."""
+        others = [f"{check.name} {check.status}" for check in self.checks if check.status != "passed"]
+        return f"{self.verdict}: " + ", ".join([f"{len(self.checks) - len(others)} passed", *others])

@@ -1,0 +1,40 @@
+"""Where a start is."""
+
+from __future__ import annotations
+
+import re
+
+# The latest line that matches gives the phase. Lines that repeat while nothing moves, such as shm_broadcast's and
+# the access log's, must match nothing here. Source: the messages of vLLM 0.33.0, and older logs in the fixtures.
+MILESTONES = tuple(
+    (re.compile(pattern), text)
+    for pattern, text in (
+        (r"Resolved architecture|Initializing a V\d LLM engine", "starting the engine"),
+        (r"distributed_init_method=", "connecting workers"),
+        (r"Starting to load model|Loading model from scratch", "loading weights"),
+        (r"Loading drafter model", "loading the draft model"),
+        (r"Loading (?:\w+ checkpoint shards|safetensors using).*\| *(\d+/\d+)", r"loading shards \1"),
+        (r"Loading weights took|Model loading took", "preparing the model"),
+        (r"for vLLM's torch\.compile|Dynamo bytecode transform|Directly load|Cache the graph", "compiling"),
+        (r"Compiling a graph for", "compiling"),
+        (r"torch\.compile (?:takes|took)", "profiling memory"),
+        (r"Available KV cache memory|KV cache size:", "warming up"),
+        (r"Autotuning process starts", "tuning kernels"),
+        (r"(?:DeepGEMM|DeepGemm|JIT kernel).* warmup.*?: +(\d+%)", r"warming up kernels \1"),
+        (r"Capturing .*CUDA graph.*?: +(\d+%)", r"capturing graphs \1"),
+        (
+            r"Graph capturing finished|init engine \(.*took|Supported.tasks|Starting vLLM (?:API )?server",
+            "starting the API",
+        ),
+        (r"Application startup complete", "ready"),
+    )
+)
+
+
+def phase(log: str) -> str:
+    """A few words, which change only when the start advances."""
+    for line in reversed(log.splitlines()):  # also splits a progress bar at each redrawing
+        for pattern, text in MILESTONES:
+            if match := pattern.search(line):
+                return match.expand(text)
+    return "starting"

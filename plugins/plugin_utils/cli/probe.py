@@ -1,0 +1,119 @@
+"""vllm-fleet probe: the health checks, for any vLLM server."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import os
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ...module_utils.errors import FleetError
+from ...module_utils.health import CHECK_NAMES
+from ...module_utils.health.expectation import Expectation, context_length
+from ...module_utils.health.report import Report
+from ...module_utils.health.verify import verify
+
+HELP = "verify a vLLM server with real requests"
+
+KEY_VARIABLE = "VLLM_API_KEY"
+DEFAULT_PORT = 8000
+API_SUFFIX = re.compile(r"(/v1(/(models|completions|chat/completions|embeddings|rerank))?|/health|/docs)?/*$")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    switch = argparse.BooleanOptionalAction
+    parser.allow_abbrev = False
+    parser.epilog = f"The API key comes from {KEY_VARIABLE} or from --key-file, never from the command line."
+    parser.add_argument("url", metavar="URL", help="such as spark01:8000 or https://llm.example.org/v1")
+    parser.add_argument("--model", action="append", default=[], metavar="NAME", help="a name that it must serve")
+    parser.add_argument("--context", type=_context, default=0, metavar="TOKENS", help="its context length, such as 32K")
+    parser.add_argument("--tools", action=switch, help="it must take tool calls (default: find out)")
+    parser.add_argument("--reasoning", action=switch, help="it must split off reasoning (default: find out)")
+    parser.add_argument("--key-file", type=Path, metavar="FILE", help="a file that holds the API key")
+    parser.add_argument(
+        "--skip", action="extend", type=_checks, default=[], metavar="CHECKS", help=f"any of {','.join(CHECK_NAMES)}"
+    )
+    parser.add_argument("--timeout", type=_seconds, default=300, metavar="SECONDS", help="for a request (default: 300)")
+    parser.add_argument("--insecure", action="store_true", help="accept any TLS certificate")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    url, key = base_url(arguments.url), _key(arguments.key_file)
+    expectation = Expectation(
+        names=arguments.model,
+        context=arguments.context,
+        tools=arguments.tools,
+        reasoning=arguments.reasoning,
+        overrides=None,
+        own_certificate=arguments.insecure,
+        skip=arguments.skip,
+        request_timeout=arguments.timeout,
+    )
+    report = verify(url, expectation, key)
+    if arguments.json:
+        print(
+            json.dumps({"url": url, "ok": report.ok, "verdict": report.verdict, **dataclasses.asdict(report)}, indent=2)
+        )
+    else:
+        print(_text(url, report))
+    return 0 if report.ok else 1
+
+
+def base_url(typed: str) -> str:
+    """The server's root, from a URL as people type it. A bare host means vLLM's default port."""
+    typed = typed.strip()
+    has_scheme = "://" in typed
+    if "@" in typed:
+        raise FleetError(f"The URL holds a login. Leave it out, and put the API key in {KEY_VARIABLE}.")
+    try:
+        url = urlsplit(typed if has_scheme else f"http://{typed}")
+        port = "" if has_scheme or url.port else f":{DEFAULT_PORT}"
+        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in typed
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise FleetError(f"{typed} is not a server's URL. Give one such as spark01:8000 or https://llm.example.org/v1.")
+    return f"{url.scheme}://{url.netloc}{port}{API_SUFFIX.sub('', url.path, count=1)}"
+
+
+def _key(file: Path | None) -> str:
+    if file is None:
+        return os.environ.get(KEY_VARIABLE, "").strip()
+    lines = file.read_text(encoding="utf-8-sig", errors="replace").strip().splitlines()
+    if len(lines) != 1:
+        raise FleetError(f"{file} should hold one line, the API key.")
+    return lines[0]
+
+
+def _text(url: str, report: Report) -> str:
+    lines = [f"{check.name:<11} {check.status:<13} {check.detail}" for check in report.checks]
+    if any("demands an API key" in check.detail for check in report.failures):
+        lines.append(f"Put the key in {KEY_VARIABLE}, or name its file with --key-file.")
+    if any(parameter.value is not None for parameter in report.sampling):
+        lines += ["", *(f"{item.name:<19} {item.value!s:<5} {item.source}" for item in report.sampling)]
+    elif report.sampling:
+        lines += ["", "The sampling parameters are unknown: a server tells them only with --enable-scale-out."]
+    return "\n".join([*lines, "", f"{url} {report.summary}"])
+
+
+def _context(text: str) -> int:
+    if length := context_length(text):
+        return length
+    raise argparse.ArgumentTypeError(f"{text} is not a length such as 32768 or 32K")
+
+
+def _seconds(text: str) -> int:
+    if text.isdecimal() and 0 < int(text) <= 86400:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text} is not a number of seconds from 1 to 86400")
+
+
+def _checks(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in names if name not in CHECK_NAMES]:
+        raise argparse.ArgumentTypeError(f"there is no check {unknown[0]}; the checks are {', '.join(CHECK_NAMES)}")
+    return names
