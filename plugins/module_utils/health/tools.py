@@ -57,23 +57,28 @@ def _takes_tools(server: Server) -> bool:
 
 
 def _round_trip(server: Server, question: str) -> str:
-    answer = server.ask(user(question), CALL_TOKENS, **OFFER)
-    if answer.ran_out and (answer.calls or RAW_CALL.search(answer.content) or answer.reasoning):
-        answer = server.ask_at_length(user(question), **OFFER)  # even the right parser cannot read half a call
-        require_finished_thought(answer)
-        if answer.ran_out:
-            raise CutOff(f"the reply was cut off after {answer.tokens} tokens, before a call was complete")
+    answer = _whole_answer(server, user(question))
     call = _call_in(answer, f"the tool parser {server.expected.tool_parser}".strip())
     history = [
         *user(question),
         {"role": "assistant", "content": answer.content, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": call["id"], "content": RESULT},
     ]
-    final = server.ask(history, CALL_TOKENS, **OFFER)
-    require_finished_thought(final)
+    final = _whole_answer(server, history)
     if not USES_RESULT.search(final.content):
         raise Inconclusive("the call was parsed, but the model made no use of its result")
     return f"{NAME}({excerpt(call['function']['arguments'])}), then {require_sane(final.content)}"
+
+
+def _whole_answer(server: Server, messages: list[Data]) -> Answer:
+    """Even the right parser cannot read half a call, so a reply that was cut off proves nothing."""
+    answer = server.ask(messages, CALL_TOKENS, **OFFER)
+    if answer.ran_out:
+        answer = server.ask_at_length(messages, **OFFER)
+    require_finished_thought(answer)
+    if answer.ran_out:
+        raise CutOff(f'the reply "{excerpt(answer.content)}" was cut off after {answer.tokens} tokens')
+    return answer
 
 
 def _call_in(answer: Answer, parser: str) -> Data:
@@ -91,7 +96,6 @@ def _call_in(answer: Answer, parser: str) -> Data:
         raise misfit(f"the call stayed in the content as `{excerpt(answer.content)}`")
     if answer.content.strip():
         raise Inconclusive(f'the model did not call the tool, and said "{excerpt(answer.content)}"')
-    require_finished_thought(answer)
     if RAW_CALL.search(answer.reasoning):
         raise Failed(
             "the tool call was left inside the reasoning, where the tool parser does not look; "
