@@ -66,9 +66,9 @@ def _follow(host: str, own: dict[str, Any], lookup: Lookup, at: Place) -> list[d
             break
         try:
             variables = lookup(other)
-        except (KeyError, AnsibleError):
+        except (KeyError, ReferenceError):  # the latter is how Ansible's hostvars says it outside a template
             variables = None
-        if not isinstance(variables, Mapping):  # Ansible's hostvars may give an undefined marker
+        if not isinstance(variables, Mapping):
             at.error(f"{shown(other)} is not a host of the inventory. Give its name as the inventory has it.")
             break
         if not is_node(variables):

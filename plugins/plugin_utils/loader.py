@@ -63,7 +63,7 @@ def cause_of(error: BaseException) -> str:
     cause: BaseException | None = error
     while cause and not origin:
         origin = _origin(getattr(cause, "obj", None))
-        cause = cause.__cause__
+        cause = cause.__cause__ or cause.__context__
     text = " ".join(str(error).split()).rstrip(".")
     advice = f" {VAULT_ADVICE}" if "vault secret" in text.lower() or "undecryptable" in text else ""
     return redact(f"{text}{f' ({origin})' if origin else ''}.{advice}")
@@ -99,16 +99,11 @@ def _start_ansible(extra_vars: Sequence[str], vault_ids: Sequence[str], files: S
     from ansible import context
     from ansible.parsing.dataloader import DataLoader
     from ansible.parsing.vault import VaultSecretsContext
-    from ansible.plugins.loader import init_plugin_loader
     from ansible.template import trust_as_template
-    from ansible.utils.collection_loader._collection_config import AnsibleCollectionConfig
     from ansible.utils.context_objects import CLIArgs
     from ansible.utils.vars import load_extra_vars
 
-    if not AnsibleCollectionConfig.collection_finder:
-        init_plugin_loader()
-        # Python imported this namespace without Ansible's search path, which other collections' lookups need.
-        importlib.reload(sys.modules["ansible_collections"])
+    _start_collection_loader()
     # Ansible keeps these two for the life of the process.
     vars(load_extra_vars).clear()
     VaultSecretsContext._current = None
@@ -117,6 +112,19 @@ def _start_ansible(extra_vars: Sequence[str], vault_ids: Sequence[str], files: S
     identities = [*_configured("DEFAULT_VAULT_IDENTITY_LIST"), *vault_ids]
     loader.set_vault_secrets(CLI.setup_vault_secrets(loader, identities, list(files), ask, auto_prompt=False))
     return loader
+
+
+def _start_collection_loader() -> None:
+    from ansible.plugins.loader import init_plugin_loader
+    from ansible.utils.collection_loader._collection_config import AnsibleCollectionConfig
+
+    if AnsibleCollectionConfig.collection_finder:
+        return
+    collection = sys.modules["ansible_collections.gpufleet.vllm"]
+    init_plugin_loader([str(Path(next(iter(collection.__path__))).parents[2])])
+    # Python imported these before Ansible took over such imports. It needs its own search path and metadata in them.
+    for name in ("ansible_collections", "ansible_collections.gpufleet", collection.__name__):
+        importlib.reload(sys.modules[name])
 
 
 def _parse(loader: Any, sources: list[str]) -> Any:

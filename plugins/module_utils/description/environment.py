@@ -11,7 +11,7 @@ NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 SECRET_NAME = re.compile(r"((?<!PER_)TOKEN|KEY|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|_PASS|_PAT|_AUTH)$", re.I)
 CREDENTIALS = re.compile(
     r"(?<!ssh)://[^/@\s\"]+@"  # in ssh://git@host the user is no secret
-    r"|://[^/@\s:\[\"]*:(?![0-9]+(?:[/\"]|$))[^@\s\"]*@"  # a password may hold a slash
+    r"|://[^/@\s:\[\"]*:(?![0-9]+(?:[/\"]|$))[^@\s\"]{0,500}@"  # a password may hold a slash
     r"|[?&][\w-]{0,20}(?:token|key|secret|password|signature|sig)=",
     re.IGNORECASE,
 )

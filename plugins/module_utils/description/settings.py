@@ -50,6 +50,9 @@ class Variables:
 
     def names(self, name: str, form: Form) -> list[str]:
         value, at = self[name]
+        if isinstance(value, bool):
+            at.error(f"should be {form.described}.")
+            return []
         return at.texts(value.replace(",", " ").split() if isinstance(value, str) else value, form)
 
 

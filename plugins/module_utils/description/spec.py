@@ -95,6 +95,9 @@ class Health:
     request_timeout: int = 300
     stall_timeout: int = 600  # a start that neither logs, computes nor reads for this long has failed
     phase_timeout: int = 7200  # the ceiling for a start that is busy but stays where it is
+    drain_timeout: int = 60  # how long running requests may take before a change stops their server
+    freeze_timeout: int = 120  # an engine that owes an answer and does nothing for this long is restarted; 0: never
+    memory_guard: bool | None = None  # stop the server before the host's memory runs out; None: on unified memory
 
 
 @dataclass(frozen=True)
@@ -158,6 +161,7 @@ class Orders:
     keep_failed: bool = False
     allow_downtime: bool = False
     locked: bool = False
+    rehash: bool = False
     prefer: Literal["", "lock", "node"] = ""
 
 
