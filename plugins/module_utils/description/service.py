@@ -44,6 +44,10 @@ def build_service(name: str, runtime: Runtime, pieces: list[Piece], at: Place) -
 
     if "gpus" in merged and "CUDA_VISIBLE_DEVICES" in merged.get("env", {}):
         (at / "gpus").error("is set together with CUDA_VISIBLE_DEVICES, and both choose the GPUs. Keep gpus.")
+    if any(str(port) in entry.removesuffix("/tcp").split(":")[-2:] for entry in container.ports):
+        (at / "container.ports").error(
+            "names the server's own port, which is published already. Set the node's address as host and port in args."
+        )
     if any(len(word.encode()) > MAX_TEXT for word in to_argv(args)):
         (at / "args").error(f"has a flag whose value is longer than {MAX_TEXT} bytes. Shorten it.")
     _warn_of_idle_nulls(pieces, at / "args")

@@ -162,6 +162,7 @@ def test_a_misplaced_secret_is_refused_and_not_quoted(errors, keys):
         ({"health": {"skip": ["tool"]}}, "Did you mean tools?"),
         ({"runtime": {"wheel": "vllm"}, "container": {"memory": "1g"}}, "container: applies only to an image"),
         ({"container": {"network": "host", "ports": ["1:1"]}}, "cannot be published on the host network"),
+        ({"container": {"ports": ["0.0.0.0:18080:8000"]}}, "container.ports: names the server's own port"),
         ({"container": {"volumes": ["./a:/a"]}}, "container.volumes[0]: should be SOURCE:/TARGET"),
         ({"args": {"lora-modules": ["a=org/a", "a=org/b"]}}, "has the name of an earlier adapter"),
         ({"vllm_services": {"a": OTHER, "b": OTHER}}, "b.args.port: 8000 is also the port of a."),
