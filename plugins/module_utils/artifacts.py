@@ -23,6 +23,4 @@ class Staged:
     pin: Data  # complete
     location: str  # a path, or an image reference
     also_reads: list[str] = field(default_factory=list)  # folders that a model's links lead to
-    entrypoint: list[str] = field(default_factory=list)  # an image's
-    python_path: str = ""  # an image's PYTHONPATH
     repaired: list[str] = field(default_factory=list)  # files that were damaged and have been replaced

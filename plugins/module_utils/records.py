@@ -8,6 +8,7 @@ import hashlib
 import json
 import types
 import typing
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from .errors import FleetError
@@ -40,6 +41,17 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(dump(value), sort_keys=True).encode()).hexdigest()[:16]
 
 
+def differences(old: Any, new: Any, where: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each dotted key at which two pieces of plain data differ, with both values. A missing one is None."""
+    if isinstance(old, list) and isinstance(new, list) and any(isinstance(item, dict) for item in (*old, *new)):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            yield from differences(old.get(key), new.get(key), f"{where}.{key}" if where else str(key))
+    elif old != new:
+        yield where, old, new
+
+
 def _default(field: dataclasses.Field[Any]) -> Any:
     return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
 
@@ -55,7 +67,8 @@ def _load(kind: Any, data: Any, where: str) -> Any:
             raise FleetError(f"{where} should be one of {', '.join(parameters)}")
         return data
     expected = dict if dataclasses.is_dataclass(kind) else origin or kind
-    if not isinstance(data, (int, float) if expected is float else expected):
+    accepted: Any = (int, float) if expected is float else expected
+    if not isinstance(data, accepted):
         raise FleetError(f"{where} should be of type {expected.__name__}")
     if origin is list:
         return [_load(parameters[0], item, f"{where}[{index}]") for index, item in enumerate(data)]

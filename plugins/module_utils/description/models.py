@@ -14,6 +14,7 @@ from .spec import ModelWant
 REPOSITORY = Form(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", "a hub repository")
 HUB_URL = re.compile(r"(?:hf://|(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/)([\w.-]+/[\w.-]+)(/.*)?", re.ASCII)
 ADAPTER_NAME = Form(r"\w[\w./:@+-]{0,127}", "a name of letters, digits, dashes, dots and underscores")
+FILE_CHOOSING_FORMATS = ("pt", "npcache", "tensorizer", "dummy")
 # With these, speculative-config.model is a placeholder or the name of a class.
 DRAFTLESS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "custom_class", "extract_hidden_states")
 
@@ -62,7 +63,7 @@ def take_models(merged: dict[str, Any], args: dict[str, Any], volumes: list[str]
     """By slot. Their revisions are taken out of `args`, since the server gets folders."""
     main = want(merged.get("model", ""), merged.get("revision"), at / "revision")
     formats = (args.get("load-format"), args.get("config-format"))
-    load_format = "mistral" if "mistral" in formats else "pt" if formats[0] == "pt" else ""
+    load_format = "mistral" if "mistral" in formats else formats[0] if formats[0] in FILE_CHOOSING_FORMATS else ""
     main = replace(main, load_format=load_format, include=merged.get("model_files", []))
     models = {"model": main}
 

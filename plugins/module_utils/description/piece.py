@@ -57,8 +57,11 @@ def _health(value: Any, at: Place) -> dict[str, Any]:
     for key, item in found.items():
         if item is not None and key == "skip":
             found[key] = [here.choice(name, health.CHECK_NAMES) or "" for here, name in (at / key).each(item)]
+        elif item is not None and key == "memory_guard":
+            found[key] = (at / key).switch(item)
         elif item is not None:
-            found[key] = (at / key).integer(item, 1, LONGEST_TIMEOUT)
+            lowest = 0 if key in ("drain_timeout", "freeze_timeout") else 1
+            found[key] = (at / key).integer(item, lowest, LONGEST_TIMEOUT)
     return found
 
 

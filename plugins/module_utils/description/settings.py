@@ -16,7 +16,7 @@ SETTINGS = (
 )
 ORDERS = (
     *("vllm_update", "vllm_restart", "vllm_replace", "vllm_keep_failed"),
-    *("vllm_allow_downtime", "vllm_locked", "vllm_prefer"),
+    *("vllm_allow_downtime", "vllm_locked", "vllm_rehash", "vllm_prefer"),
 )
 TOKEN = Form(r"[!-~]*", "a token without spaces")
 REGISTRY = Form(r"\w[\w.-]*(:[0-9]+)?", "a registry's host name, with its port if it has one and without https://")
@@ -82,6 +82,7 @@ def read_orders(host: str, variables: Mapping[str, Any]) -> tuple[Orders, list[F
         keep_failed=given.switch("vllm_keep_failed"),
         allow_downtime=given.switch("vllm_allow_downtime"),
         locked=given.switch("vllm_locked"),
+        rehash=given.switch("vllm_rehash"),
         prefer=given.choice("vllm_prefer", "lock", "node") or "",
     )
     return orders, given.root.findings

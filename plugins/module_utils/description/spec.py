@@ -50,6 +50,11 @@ class EnvironmentWant:
     indexes: list[str] = field(default_factory=list)
     find_links: list[str] = field(default_factory=list)
 
+    @property
+    def attachments(self) -> list[Attachment]:
+        source = self.source or Source()
+        return [file for file in (self.wheel_file, source.archive_file, source.build_script, *source.patches) if file]
+
 
 @dataclass(frozen=True)
 class Runtime:

@@ -76,6 +76,10 @@ class Ledger:
             with contextlib.suppress(FileExistsError):
                 self._entry(status, value.partition(":")[0]).symlink_to(value)
 
+    def forget(self, status: os.stat_result | None, kind: str) -> None:
+        if status:
+            self._entry(status, kind).unlink(missing_ok=True)
+
     def hash(self, path: Path, kind: str, meter: Meter) -> str:
         """Empty if the file changed while it was read."""
         with open_plain(path) as stream:

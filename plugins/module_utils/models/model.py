@@ -9,7 +9,7 @@ from ..artifacts import Progress, Staged
 from ..errors import FleetError, explain
 from ..node.layout import Node
 from . import hub, local, store
-from .hashes import Ledger
+from .hashes import Ledger, regular
 from .meter import failing, silent
 from .pin import ModelPin, contents, location
 
@@ -49,6 +49,13 @@ def damaged(node: Node, pin: ModelPin, rehash: bool) -> list[str]:
         ledger, meter = Ledger.of(node, writes=False, trusted=not rehash), silent()
         bad = failing(lambda file: ledger.confirms(folder / file.name, file, meter), contents(pin))
         return sorted(file.name for file in bad)
+
+
+def distrust(node: Node, pin: ModelPin) -> None:
+    """Forget that its files were verified, so that `stage` reads them again."""
+    path = node.path(str(location(node.model_dir, pin)))
+    for file in contents(pin):
+        Ledger.of(node).forget(regular(path if path.is_file() else path / file.name), file.kind)
 
 
 @contextlib.contextmanager

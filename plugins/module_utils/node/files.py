@@ -31,6 +31,7 @@ def write(path: Path, content: str | bytes, mode: int = 0o644, owner: int = -1) 
             os.fchown(descriptor, owner, -1)
             os.fsync(descriptor)
         Path(draft).replace(path)
+        sync_folders(path.parent)
     except OSError as error:
         Path(draft).unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from error
@@ -111,3 +112,20 @@ def require_space(path: Path, needed: int, purpose: str, way_out: str) -> None:
             f"Not enough disk space for {purpose}: it needs {wording.size(needed)} and {wording.size(DISK_RESERVE)} "
             f"to spare, and {path} has {wording.size(free)} free. Free some space, or {way_out}."
         )
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def sync_folders(*folders: Path) -> None:
+    """Make renames and removals in these folders last."""
+    for folder in filter(Path.exists, folders):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -26,9 +26,31 @@ class Layout:
         return self.home / "agent" / "current"
 
     @property
+    def python(self) -> Path:
+        return self.home / "agent" / "python"
+
+    @property
+    def guard(self) -> Path:
+        """Holds only the key middleware, because it goes on a server's PYTHONPATH."""
+        return self.home / "guard"
+
+    @property
+    def switch_lock(self) -> Path:
+        """Held by whatever stops or starts servers."""
+        return self.home / "switch.lock"
+
+    @property
+    def start_lock(self) -> Path:
+        """Held by a server from its launch until it is ready."""
+        return self.home / "start.lock"
+
+    @property
     def tools(self) -> Path:
         """A link to the environment with uv, huggingface_hub and supervisord."""
         return self.home / "tools" / "current"
+
+    def agent_command(self, *words: str) -> list[str]:
+        return [str(self.python), "-I", str(self.agent), *words]
 
     def script(self, name: str) -> Path:
         return self.agent / "vllm_fleet" / "scripts" / name
@@ -42,8 +64,8 @@ class Layout:
     def revision(self, service: str, revision: str) -> Path:
         return self.home / "services" / service / revision
 
-    def cache(self, service: str) -> Path:
-        return self.home / "caches" / service
+    def cache(self, service: str, runtime: str) -> Path:
+        return self.home / "caches" / service / runtime / "home"
 
 
 @dataclass(frozen=True)
@@ -98,6 +120,12 @@ def expand_home(text: str, home: str) -> str:
 
 def can_use_systemd() -> bool:
     return os.geteuid() == 0 and Path("/run/systemd/system").is_dir()
+
+
+def own_scope(memory_cap: int = 0) -> list[str]:
+    """A command's prefix that takes it out of the SSH session, all of whose processes logind may kill."""
+    cap = [f"--property=MemoryMax={memory_cap}"] if memory_cap else []
+    return ["systemd-run", "--scope", "--quiet", "--collect", *cap] if can_use_systemd() else []
 
 
 def _login_home() -> Path:

@@ -17,7 +17,7 @@ Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
-VARIABLE = "VLLM_FLEET_API_KEYS"
+VARIABLE = "FLEET_API_KEYS"
 OPEN_PATHS = ("/health", "/ping", "/metrics", "/version")
 REFUSAL = b'{"error":"Unauthorized"}'
 

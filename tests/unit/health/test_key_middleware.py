@@ -9,7 +9,7 @@ PREFLIGHT = {"origin": "http://app.example", "access-control-request-method": "P
 
 @pytest.fixture(autouse=True)
 def keys(monkeypatch):
-    monkeypatch.setenv("VLLM_FLEET_API_KEYS", '["sk-one", "sk-two"]')
+    monkeypatch.setenv("FLEET_API_KEYS", '["sk-one", "sk-two"]')
 
 
 def outcome(method, path, headers=None, **more):
@@ -59,6 +59,6 @@ def test_preflights_websockets_and_lifespan():
 
 @pytest.mark.parametrize("value", ["", "[]", '[""]', '"sk-one"', "sk-one", "[1]"])
 def test_without_keys_it_refuses_to_load(monkeypatch, value):
-    monkeypatch.setenv("VLLM_FLEET_API_KEYS", value)
-    with pytest.raises(RuntimeError, match="VLLM_FLEET_API_KEYS holds no API key"):
+    monkeypatch.setenv("FLEET_API_KEYS", value)
+    with pytest.raises(RuntimeError, match="FLEET_API_KEYS holds no API key"):
         runpy.run_path(vllm_fleet_key.__file__, run_name="vllm_fleet_key")

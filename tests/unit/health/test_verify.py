@@ -29,7 +29,7 @@ def alter(server, path, change):
 
 
 def test_a_healthy_server_passes_everything_at_temperature_zero(serve, monkeypatch):
-    monkeypatch.setenv("VLLM_FLEET_API_KEYS", '["sk-one"]')
+    monkeypatch.setenv("FLEET_API_KEYS", '["sk-one"]')
     server = serve("--enable-auto-tool-choice", "--reasoning-parser=qwen3", "--middleware", MIDDLEWARE)
     report = check(server, TOOLS | REASONING | {"max-model-len": "2K"}, api_key="sk-one")
     assert list(statuses(report)) == ["model", "context", "completion", "streaming", "key", "tools", "reasoning"]

@@ -1,0 +1,7 @@
+---
+- name: Show the logs
+  hosts: all
+  gather_facts: false
+  become: true
+  roles:
+    - gpufleet.vllm.logs

@@ -1,0 +1,24 @@
+---
+- name: Stage and switch
+  hosts: all
+  gather_facts: false
+  become: true
+  roles:
+    - gpufleet.vllm.inspect
+    - gpufleet.vllm.stage
+    - gpufleet.vllm.serve
+
+# With one host in each batch, the first failure ends the rollout.
+- name: Switch replicas one at a time
+  hosts: "{{ groups['vllm_replicas_in_turn'] | default('!all') }}"
+  gather_facts: false
+  become: true
+  serial: 1
+  roles:
+    - gpufleet.vllm.switch
+
+- name: Summary
+  hosts: all
+  gather_facts: false
+  roles:
+    - gpufleet.vllm.summary

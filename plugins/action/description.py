@@ -1,0 +1,41 @@
+"""Validates a host's description and its lock, before any node is touched."""
+
+from __future__ import annotations
+
+from ..module_utils.errors import FleetError
+from ..plugin_utils import lock
+from ..plugin_utils.action import Action, Result, valid
+from ..plugin_utils.inventory import describe_host, is_node
+
+
+class ActionModule(Action):
+    _requires_connection = False
+
+    def perform(self) -> Result:
+        variables = self.lookup(self.host)
+        # A host that has lost its last service still has a lock, and something to stop.
+        has_lock = bool(variables.get("inventory_dir")) and self.lock_path().exists()
+        if not (is_node(variables) or has_lock):
+            return {"is_node": False}
+        self.summarise([{"host": self.host, "service": "(did not finish; see above)"}])
+        if not self.arguments.get("validate", True):
+            return {"is_node": True}
+        description, findings = describe_host(self.host, self.lookup)
+        valid(description, findings)
+        lock.read(self.lock_path())
+        for name, service in description.services.items():
+            if service.state == "started" and service.runtime.unsupported:
+                raise FleetError(f"vllm_services.{name}.runtime: {service.runtime.unsupported}")
+        for variable, names in (
+            ("vllm_update", description.orders.update),
+            ("vllm_restart", description.orders.restart),
+        ):
+            for name in {name.partition(".")[0] for name in names} - {"all", *description.services}:
+                if not any(
+                    name in describe_host(host, self.lookup)[0].services
+                    for host in self.variables["ansible_play_hosts_all"]
+                ):
+                    raise FleetError(f"{variable}: no host of this run has a service named {name}.")
+        for finding in findings:
+            self.warn(f"{finding.key}: {finding.message}")
+        return {"is_node": True}

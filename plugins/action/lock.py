@@ -1,0 +1,50 @@
+"""Writes the lock from the node's verified state."""
+
+from __future__ import annotations
+
+from ..module_utils import records
+from ..module_utils.health.report import Report
+from ..module_utils.node.facts import Observed
+from ..module_utils.serve.journal import State
+from ..module_utils.serve.record import Record
+from ..plugin_utils import lock
+from ..plugin_utils.action import Action, Result
+
+
+class ActionModule(Action):
+    REQUIRED = ("state", "observed")
+
+    def perform(self) -> Result:
+        state, path = self.typed(State, "state"), self.lock_path()
+        kept = {name: records.load(Record, record) for name, record in self.arguments.get("kept", {}).items()}
+        before = lock.read(path)
+        pins = lock.merged(kept, state, self.arguments.get("absent", []))
+        after = lock.Lock(lock.FORMAT, self.typed(Observed, "observed"), pins) if pins or before else None
+        if not self._task.check_mode:
+            if after and after != before:
+                lock.write(path, after)
+            if state.number and not state.recorded:
+                self.call("journal", recorded=state.number)
+        diff = self.change(str(path), lock.text(before), lock.text(after)) if after != before else []
+        self._summarise(state)
+        return {"changed": after != before, "path": str(path), "diff": diff}
+
+    def _summarise(self, state: State) -> None:
+        rows, notes = [], list(self.arguments.get("notes", []))
+        for name, entry in state.services.items():
+            given = self.arguments.get("reports", {}).get(name)
+            report = records.load(Report, given or {})
+            rows.append(self.row(entry, checks=report.summary if given else "not run" if entry.started else "stopped"))
+            notes += [
+                f"{name}: {check.name} {check.status}: {check.detail}"
+                for check in report.checks
+                if check.status != "passed"
+            ]
+            sources = {item.source: None for item in report.sampling if item.value is not None}
+            by_source = (
+                ", ".join(f"{item.name} {item.value}" for item in report.sampling if item.source == source)
+                + f" ({source})"
+                for source in sources
+            )
+            notes += [f"{name} samples with {'; '.join(by_source)}"] if sources else []
+        self.summarise(rows, notes)

@@ -1,0 +1,77 @@
+"""Chooses each artifact's pin, and says what the node lacks."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..module_utils import staging
+from ..module_utils.errors import FleetError
+from ..module_utils.node.layout import Layout
+from ..module_utils.upkeep.drift import of_machine
+from ..plugin_utils import comparison, lock, planning
+from ..plugin_utils.action import Action, Result, valid
+from ..plugin_utils.inventory import describe_host
+from ..plugin_utils.plan import Inspection, Plan, Upload, attachments, needs
+
+
+class ActionModule(Action):
+    REQUIRED = ("inspection",)
+    _requires_connection = False
+
+    def perform(self) -> Result:
+        node, description = self.typed(Inspection, "inspection"), self.description
+        locked = lock.read(self.lock_path())
+        known = planning.known_good(locked, node.current, description.orders.prefer)
+        original = self._original()
+        choice = planning.choose(description, known, original)
+        if description.orders.locked and (refused := list(planning.unpinned(description, locked, choice))):
+            raise FleetError("vllm_locked refuses what the lock does not pin:\n" + "\n".join(refused))
+        self._warn(choice, locked, original, node)
+
+        pins = {staging.identity(pin): pin for slots in choice.pins.values() for pin in slots.values()}
+        staged = {name: item for name, item in node.staged.items() if name in pins and not description.orders.rehash}
+        unstaged = {name: pin for name, pin in pins.items() if name not in staged}
+        layout = Layout(Path(node.observed.site.home))
+        plan = Plan(
+            observed=node.observed,
+            after=node.current.number,
+            based_on=lock.fingerprint(locked),
+            slots={
+                name: {slot: staging.identity(pin) for slot, pin in slots.items()}
+                for name, slots in choice.pins.items()
+            },
+            staged=staged,
+            unstaged=unstaged,
+            uploads=[
+                Upload(description.attachments[file.sha256], str(layout.attachment(file).parent), file.name)
+                for file in attachments(unstaged)
+            ],
+            needs=needs(description, unstaged, node),
+            kept={name: record for name, record in known.items() if name not in choice.pins},
+            absent=[name for name, service in description.services.items() if service.state == "absent"],
+        )
+        return {"plan": plan}
+
+    def _original(self) -> planning.Original | None:
+        if not (host := self.description.like):
+            return None
+        return planning.Original(host, valid(*describe_host(host, self.lookup)), lock.read(self.lock_path(host)))
+
+    def _warn(
+        self, choice: planning.Choice, locked: lock.Lock | None, original: planning.Original | None, node: Inspection
+    ) -> None:
+        for warning in choice.warnings:
+            self.warn(warning)
+        if locked and (changed := of_machine(locked.observed, node.observed)):
+            self.warn(f"The machine has changed since its lock was written: {'; '.join(changed)}.")
+        if original and original.lock and not locked:
+            theirs, ours = (lock.Lock(lock.FORMAT, observed) for observed in (original.lock.observed, node.observed))
+            if found := [
+                f"{item.key} is {item.second}, not {item.first}"
+                for item in comparison.between(theirs, ours)
+                if item.bears_on_speed
+            ]:
+                self.warn(
+                    f"This machine differs from {original.host}: {'; '.join(found)}. If the pins do not run here, "
+                    "give this host a runtime of its own in its vllm_services."
+                )

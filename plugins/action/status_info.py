@@ -1,0 +1,22 @@
+"""Puts a node's status into the closing table."""
+
+from __future__ import annotations
+
+from ..module_utils import records
+from ..module_utils.serve.journal import State
+from ..plugin_utils.action import Action, Result
+
+
+class ActionModule(Action):
+    def perform(self) -> Result:
+        result = self.call("status_info", **self.arguments)
+        state = records.load(State, result.pop("current"))
+        rows, notes = [], [f"at work: {job}" for job in result["jobs"]]
+        for name, status in result["services"].items():
+            cells = {"state": status["condition"], "restarts": str(len(status["incidents"]))}
+            entry = state.services.get(name)
+            rows.append(self.row(entry, **cells) if entry else {"host": self.host, "service": name, **cells})
+            notes += [f"{name}: {status['detail']}"] if status["detail"] else []
+            notes += [f"{name}: {incident['time']}: {incident['reason']}" for incident in status["incidents"]]
+        self.summarise(rows or [{"host": self.host, "service": "(none)"}], notes)
+        return result

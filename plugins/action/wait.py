@@ -1,0 +1,20 @@
+"""Waits for what earlier tasks have launched."""
+
+from __future__ import annotations
+
+from ..module_utils.errors import FleetError
+from ..plugin_utils.action import Action, Result
+from ..plugin_utils.waiting import wait
+
+
+class ActionModule(Action):
+    REQUIRED = ("tasks",)
+
+    def perform(self) -> Result:
+        tasks = self.arguments["tasks"]
+        names = {key: name for task in tasks for key, name in task.get("jobs", {}).items()}
+        jobs = wait(self, sorted(set(names.values()))) if names else {}
+        if errors := [job.error for job in jobs.values() if job.status == "failed"]:
+            raise FleetError("\n".join(errors))
+        done = {key: value for task in tasks for key, value in task.get("done", {}).items()}
+        return {"done": {**done, **{key: jobs[name].result for key, name in names.items()}}}

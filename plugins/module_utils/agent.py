@@ -1,0 +1,47 @@
+"""The entry point of the node's own copy of this package: for jobs, for units, and for a host without systemd."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from . import records
+from .artifacts import Progress
+from .description.spec import Settings
+from .node.layout import Node
+
+USAGE = "usage: boot | job NAME | serve REVISION COMMAND..."
+
+
+# Imports wait until they are needed, because a launcher stays in memory for as long as its server.
+def main(words: list[str], home: Path) -> int | str:
+    os.umask(0o022)
+    match words:
+        case ["serve", folder, *command]:
+            from .serve.launcher import Launcher
+
+            return Launcher(Path(folder), command).run()
+        case ["job", name]:
+            from .node import jobs
+
+            jobs.run(name, lambda node, request, progress: _work(name.partition("-")[0], node, request, progress))
+        case ["boot"]:
+            from .serve.supervisors.supervisord import Supervisord
+
+            Supervisord(Node.here(Settings(home=str(home)))).boot()
+        case _:
+            return USAGE
+    return 0
+
+
+def _work(kind: str, node: Node, request: records.Data, progress: Progress) -> Any:
+    from . import staging
+    from .node import tools
+    from .serve import switch
+
+    if kind == "tools":
+        return tools.install(node, records.load(tools.Needs, request), progress)
+    if kind == "switch":
+        return switch.run(node, records.load(switch.Order, request), progress)
+    return staging.stage(node, records.load(staging.Request, request), progress)

@@ -1,0 +1,37 @@
+"""Debian packages. Only missing ones are installed, so nothing that works is upgraded on purpose."""
+
+from __future__ import annotations
+
+import os
+import shutil
+
+from ..errors import FleetError
+from . import commands
+from .layout import Node
+
+OPTIONS = ["-q", "-y", "-o", "DPkg::Lock::Timeout=600"]
+# needrestart would restart running servers after an install.
+QUIET = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "LC_ALL": "C"}
+
+
+def missing(packages: list[str]) -> list[str]:
+    """Where there is no dpkg, the packages are the user's business."""
+    if not packages or not shutil.which("dpkg-query"):
+        return []
+    listing = commands.run(["dpkg-query", "-W", "-f", "${db:Status-Status} ${Package} ${Provides}\n"])
+    lines = (line.replace(",", " ").split() for line in listing.splitlines())
+    installed = {word for words in lines if words[:1] == ["installed"] for word in words[1:]}
+    return sorted(set(packages) - installed)
+
+
+def install(node: Node, packages: list[str], if_offered: tuple[str, ...] = ()) -> None:
+    if os.geteuid() != 0:
+        raise FleetError(f"Packages are missing, and only root can add them: sudo apt-get install {' '.join(packages)}")
+    env = {**node.environment, **QUIET}
+    try:
+        commands.run(["apt-get", *OPTIONS, "update"], env)
+    except commands.CommandError as error:  # one dead third-party repository need not matter
+        print(error)
+    offered = [name for name in if_offered if name in commands.run(["apt-cache", "pkgnames", name], env).split()]
+    command = ["apt-get", *OPTIONS, "install", "--no-install-recommends", "--no-remove", *packages, *offered]
+    commands.follow(command, print, env)

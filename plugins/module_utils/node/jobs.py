@@ -1,0 +1,127 @@
+"""Work that outlives the module that began it, and the controller too: downloads, builds and the switch.
+
+A job is a folder with its state and its log. Its process holds the folder's lock for as long as it lives.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import subprocess
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from .. import records
+from ..artifacts import Progress
+from ..description.spec import Settings
+from ..errors import FleetError, explain, redact
+from . import files
+from .layout import Node, own_scope
+
+Work = Callable[[Node, records.Data, Progress], Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    status: Literal["running", "done", "failed"]
+    title: str = ""
+    began: float = 0
+    seconds: float = 0
+    progress: str = ""
+    error: str = ""
+    result: Any = None
+
+
+def start(node: Node, kind: str, request: Any, title: str) -> str:
+    """The job's name. If the same work is already under way, that job's."""
+    name = f"{kind}-{records.digest(request)}"
+    folder = _folder(node, name)
+    folder.parent.mkdir(mode=0o700, exist_ok=True)
+    folder.mkdir(exist_ok=True)
+    # The outer lock keeps a mere look at the job from passing for its process.
+    with files.locked(folder / "gate"), (folder / "lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return name
+        files.write_json(folder / "state.json", records.dump(Job("running", title, time.time())))
+        with (folder / "log").open("w") as log:
+            process = subprocess.Popen(
+                [*own_scope(), *node.agent_command("job", name)],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                env=node.environment,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+    assert process.stdin
+    with process.stdin as pipe:  # the settings hold secrets, so they are never stored
+        pipe.write(json.dumps(records.dump({"settings": node.settings, "request": request})).encode())
+    return name
+
+
+def run(name: str, work: Work) -> None:
+    """The job's own side."""
+    order = json.load(sys.stdin)
+    node = Node.here(records.load(Settings, order["settings"]))
+    path = _folder(node, name) / "state.json"
+    job = records.load(Job, files.read_json(path))
+
+    def progress(text: str) -> None:
+        try:
+            files.write_json(path, records.dump(replace(job, progress=redact(text, node.secrets))))
+        except OSError:  # a full disk must not break off a switch
+            return
+
+    try:
+        job = replace(job, status="done", result=records.dump(work(node, order["request"], progress)))
+    except (FleetError, OSError) as error:
+        job = replace(job, status="failed", error=redact(explain(error), node.secrets))
+    except Exception as error:
+        traceback.print_exc()
+        job = replace(job, status="failed", error=f"A fault in vllm-fleet ({error!r}). See {path.with_name('log')}.")
+    files.write_json(path, records.dump(replace(job, seconds=time.time() - job.began)))
+
+
+def look(node: Node, name: str) -> Job:
+    folder = _folder(node, name)
+    alive = _is_alive(folder)  # before the state is read, or a job that just ended would pass for a dead one
+    job = records.load(Job, files.read_json(folder / "state.json") or {"status": "running", "title": name})
+    if job.status != "running":
+        return job
+    if alive:
+        return replace(job, seconds=time.time() - job.began)
+    if files.free_space(node.home) < files.CHUNK:
+        return replace(job, status="failed", error=f"The disk that holds {node.home} is full. Free some space.")
+    error = f"The job was killed, or the node restarted. Its log is {folder / 'log'}. Run the playbook again."
+    return replace(job, status="failed", error=error)
+
+
+def running(node: Node) -> list[str]:
+    return sorted(folder.name for folder in node.home.glob("jobs/*") if _is_alive(folder))
+
+
+def log_line(node: Node, line: str) -> None:
+    print(redact(line, node.secrets), flush=True)
+
+
+def _folder(node: Node, name: str) -> Path:
+    return node.home / "jobs" / Path(name).name
+
+
+def _is_alive(folder: Path) -> bool:
+    if not (folder / "lock").exists():
+        return False
+    with files.locked(folder / "gate"), (folder / "lock").open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

@@ -1,0 +1,108 @@
+"""What /proc says about processes, ports and memory."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+PROC = Path("/proc")
+GIB = 1 << 30
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    parent: int
+    state: str
+    started: int  # clock ticks after boot; with the pid, it tells a process from a later one
+    cpu_seconds: float  # with the children that it has waited for
+
+
+def get(pid: int) -> Process | None:
+    """None once the process has ended."""
+    fields = text(pid, "stat").rpartition(")")[2].split()
+    if not fields or fields[0] == "Z":
+        return None
+    ticks = sum(map(int, fields[11:15]))
+    return Process(pid, int(fields[1]), fields[0], int(fields[19]), ticks / os.sysconf("SC_CLK_TCK"))
+
+
+def every() -> list[Process]:
+    found = (get(int(entry.name)) for entry in PROC.iterdir() if entry.name.isdigit())
+    return [process for process in found if process]
+
+
+def tree(roots: Iterable[int]) -> list[Process]:
+    """These processes and all below them."""
+    processes, pids = every(), set(roots) - {0}
+    while more := {process.pid for process in processes if process.parent in pids} - pids:
+        pids |= more
+    return [process for process in processes if process.pid in pids]
+
+
+def ancestors(pid: int) -> list[int]:
+    """The process itself first."""
+    process = get(pid)
+    return [pid, *ancestors(process.parent)] if process else []
+
+
+def text(pid: int, name: str) -> str:
+    try:
+        return os.fsdecode((PROC / str(pid) / name).read_bytes())
+    except OSError:
+        return ""
+
+
+def argv(pid: int) -> list[str]:
+    return text(pid, "cmdline").split("\0")[:-1]
+
+
+def environment(pid: int) -> dict[str, str]:
+    return dict(entry.split("=", 1) for entry in text(pid, "environ").split("\0") if "=" in entry)
+
+
+def bytes_read(pid: int) -> int:
+    fields = dict(line.split(": ") for line in text(pid, "io").splitlines())
+    return int(fields.get("read_bytes", 0))
+
+
+def is_alive(process: Process) -> bool:
+    now = get(process.pid)
+    return now is not None and now.started == process.started
+
+
+def send(processes: Iterable[Process], number: signal.Signals) -> None:
+    for process in processes:
+        if is_alive(process):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.pid, number)
+
+
+def end(processes: list[Process], grace: float) -> None:
+    """Ask, then insist. SIGCONT lets a stopped process hear the request."""
+    send(processes, signal.SIGTERM)
+    send(processes, signal.SIGCONT)
+    if not wait_until(lambda: not any(map(is_alive, processes)), grace):
+        send(processes, signal.SIGKILL)
+        wait_until(lambda: not any(map(is_alive, processes)), 30)
+
+
+def wait_until(condition: Callable[[], object], seconds: float, pause: float = 0.1) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(pause)
+    return True
+
+
+def memory(name: str = "MemAvailable") -> int:
+    for line in (PROC / "meminfo").read_text().splitlines():
+        if line.startswith(name + ":"):
+            return int(line.split()[1]) * 1024
+    return 0

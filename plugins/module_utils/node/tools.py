@@ -1,0 +1,145 @@
+"""What the collection needs on a node before it can stage anything."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import grp
+import importlib.util
+import io
+import os
+import pwd
+import shutil
+import sys
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import records
+from ..artifacts import Progress
+from ..errors import FleetError
+from . import apt, commands, docker, files, processes
+from .layout import SYSTEM_USER, Node, can_use_systemd
+
+PYTHON_TOOLS = ["uv==0.13.15", "huggingface_hub==2.8.0", "unearth<1", "supervisor==4.3.0", "tomli<3"]
+GPU_GROUPS = ("video", "render")
+KEY_MIDDLEWARE = "vllm_fleet_key.py"
+SYSTEM_PYTHON = Path("/usr/bin/python3")
+
+
+@dataclass(frozen=True)
+class Needs:
+    agent: str  # the digest of the controller's copy
+    packages: list[str] = field(default_factory=list)
+    docker: bool = False
+    user: bool = False
+    modules_python: str = ""
+
+
+def lacking(node: Node, needs: Needs) -> list[str]:
+    lacks = {
+        "agent": node.agent.resolve().name != needs.agent or not node.python.exists(),
+        "python tools": not _has_python_tools(node),
+        "docker": needs.docker and not docker.version(),
+        f"user {SYSTEM_USER}": needs.user and _lacks_user(node),
+    }
+    return [*(name for name, lacked in lacks.items() if lacked), *apt.missing(needs.packages)]
+
+
+def install_agent(node: Node, version: str, archive: str) -> None:
+    """Old copies stay, because running servers were launched from them."""
+    with files.locked(node.home / "agent" / "lock"):
+        folder = node.agent.with_name(version)
+        if not folder.exists():
+            with files.draft_of(folder) as draft:
+                zipfile.ZipFile(io.BytesIO(base64.b64decode(archive))).extractall(draft)
+        # The unversioned name survives an upgrade of the distribution.
+        interpreter = Path(sys.executable).resolve()
+        files.link(node.python, str(SYSTEM_PYTHON if SYSTEM_PYTHON.resolve() == interpreter else interpreter))
+        files.write(node.guard / KEY_MIDDLEWARE, (folder / "vllm_fleet" / "scripts" / KEY_MIDDLEWARE).read_bytes())
+        node.start_lock.touch()
+        files.link(node.agent, version)
+
+
+def install(node: Node, needs: Needs, progress: Progress) -> None:
+    with files.locked(node.home / "tools" / "lock"):
+        wants_venv = not (_has_python_tools(node) or importlib.util.find_spec("ensurepip")) and os.geteuid() == 0
+        if packages := apt.missing([*needs.packages, *(["python3-venv", "ca-certificates"] if wants_venv else [])]):
+            progress(f"installing {' '.join(packages)}")
+            apt.install(node, packages)
+        if needs.docker and not docker.version():
+            progress("installing Docker")
+            _install_docker(node)
+        if needs.user and _lacks_user(node):
+            _add_user(node)
+        if not _has_python_tools(node):
+            progress("installing uv and huggingface_hub")
+            _install_python_tools(node, needs.modules_python)
+
+
+def index_environment(node: Node) -> dict[str, str]:
+    """A mirror that is named for pip serves uv too, and the other way round."""
+    env = node.environment
+    pip = {}
+    if node.tool("pip").exists():
+        for line in commands.run([node.tool("python"), "-m", "pip", "config", "list"], env).splitlines():
+            key, _, value = line.partition("=")
+            pip[key.rpartition(".")[2]] = value.strip("'").replace("\\n", " ").split()
+    named = (env.get(name) for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"))
+    if index := next(filter(None, named), "".join(pip.get("index-url", []))):
+        env.update(UV_DEFAULT_INDEX=index, PIP_INDEX_URL=index)
+    if links := [link for link in pip.get("find-links", []) if "://" in link or Path(link).exists()]:
+        env.setdefault("UV_FIND_LINKS", ",".join(links))
+    return env
+
+
+def _tools_version() -> str:
+    return records.digest([PYTHON_TOOLS, sys.version_info[:2]])
+
+
+def _has_python_tools(node: Node) -> bool:
+    return node.tools.resolve().name == _tools_version() and node.tool("python").exists()
+
+
+def _install_python_tools(node: Node, modules_python: str) -> None:
+    folder = node.tools.with_name(_tools_version())  # unused until the link points to it
+    importlib.invalidate_caches()  # python3-venv may have just arrived
+    can_seed = importlib.util.find_spec("ensurepip") is not None
+    commands.run([node.python, "-m", "venv", "--clear", *([] if can_seed else ["--without-pip"]), folder])
+    python = str(folder / "bin" / "python")
+    # Without root there is no python3-venv to be had, but the interpreter that Ansible uses may have a pip.
+    pip = [python, "-m", "pip"] if can_seed else [modules_python, "-m", "pip", "--python", python]
+    try:
+        commands.follow([*pip, "install", "--no-cache-dir", "pip", *PYTHON_TOOLS], print, index_environment(node))
+    except commands.CommandError as error:
+        raise FleetError(
+            f"Could not install uv and huggingface_hub:\n{error.output}\n"
+            "The node needs python3-venv and a package index. A mirror or a proxy goes in vllm_environment."
+        ) from None
+    os.sync()
+    files.link(node.tools, folder.name)
+
+
+def _install_docker(node: Node) -> None:
+    if not can_use_systemd():
+        raise FleetError("Docker does not answer, and installing it needs root and systemd. Use a wheel runtime.")
+    if not shutil.which("dockerd"):
+        # Debian 13 ships the client apart. With AppArmor in the kernel, no container starts without its parser.
+        apparmor = ["apparmor"] if files.read(Path("/sys/module/apparmor/parameters/enabled")).startswith("Y") else []
+        apt.install(node, ["docker.io", "ca-certificates", *apparmor], if_offered=("docker-cli",))
+    commands.run(["systemctl", "start", "docker"])
+    if not processes.wait_until(docker.version, 60):
+        raise FleetError("Docker is installed but does not answer. See `journalctl -u docker`.")
+
+
+def _lacks_user(node: Node) -> bool:
+    with contextlib.suppress(KeyError):
+        pwd.getpwnam(SYSTEM_USER)
+        return False
+    return node.user == SYSTEM_USER
+
+
+def _add_user(node: Node) -> None:
+    groups = ",".join(group.gr_name for group in grp.getgrall() if group.gr_name in GPU_GROUPS)
+    options = ["--system", "--no-create-home", "--home-dir", "/nonexistent", "--shell", "/usr/sbin/nologin"]
+    commands.run(["useradd", *options, "--groups", groups, SYSTEM_USER], node.environment)

@@ -1,0 +1,91 @@
+"""Python environments, with every package pinned by its hash."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from .. import records
+from ..artifacts import Progress, Staged
+from ..errors import FleetError
+from ..node import files
+from ..node.layout import Node
+from . import uv
+from .pins import EnvironmentPin
+
+OLDEST_PYTHON = (3, 11)  # that current vLLM runs on; Ubuntu 22.04 has 3.10
+FALLBACK_PYTHON = "3.12"
+CONTENTS = "vllm-fleet.json"
+UNPACKED_TWICE = 4  # bytes on disk for each one downloaded: unpacked in uv's cache, and again in the environment
+
+
+def with_platform(pin: EnvironmentPin) -> EnvironmentPin:
+    here = platform.machine()
+    if pin.architecture not in ("", here):
+        raise FleetError(
+            f"The pinned packages are for {pin.architecture}, and this node is {here}. Give this host a runtime of "
+            "its own, or, if the lock is its own, pass -e vllm_update=SERVICE.runtime."
+        )
+    own = ".".join(platform.python_version_tuple()[:2]) if sys.version_info >= OLDEST_PYTHON else FALLBACK_PYTHON
+    return replace(pin, python=pin.python or pin.wanted.python or own, architecture=here)
+
+
+def resolve(node: Node, pin: EnvironmentPin) -> EnvironmentPin:
+    pin = with_platform(pin)
+    if pin.complete:
+        return pin
+    wanted = pin.wanted
+    if wanted.wheel.startswith(("/", "~/")) and not node.path(wanted.wheel).is_file():
+        raise FleetError(f"The wheel {wanted.wheel} is neither on the controller nor on this node. Check the path.")
+    path = node.attachment(wanted.wheel_file) if wanted.wheel_file else node.path(wanted.wheel)
+    return with_packages(node, pin, path.as_uri() if path.is_absolute() else wanted.wheel)
+
+
+def with_packages(node: Node, pin: EnvironmentPin, vllm: str) -> EnvironmentPin:
+    packages, size = uv.resolve(node, pin, [vllm, *pin.wanted.packages])
+    return replace(pin, packages=packages, download_size=size)
+
+
+def find(node: Node, pin: EnvironmentPin) -> Staged | None:
+    folder = pin.location(node.home)
+    if not pin.complete or not (folder / "bin" / "python").exists() or altered(folder):
+        return None
+    return Staged(records.dump(pin), str(folder))
+
+
+def stage(node: Node, pin: EnvironmentPin, progress: Progress, built_wheel: Path | None = None) -> Staged:
+    folder = pin.location(node.home)
+    with files.locked(folder.with_name(f"{folder.name}.lock")):
+        repaired = altered(folder, deep=True) if folder.exists() else []
+        if not repaired and (staged := find(node, pin)):
+            return staged
+        needed = pin.download_size * UNPACKED_TWICE
+        files.require_space(node.home, needed, "the Python environment", "point vllm_home at a larger disk")
+        progress(f"installing {len(pin.packages or {})} packages")
+        with files.draft_of(folder) as draft:
+            uv.create(node, pin, draft, pin.packages or {}, progress)
+            if built_wheel:
+                uv.install(node, pin, draft, [built_wheel.as_uri()], progress)
+            if not (draft / "bin" / "vllm").exists():
+                raise FleetError("The runtime installs no `vllm` command. Its wheel or source must be vLLM's.")
+            files.write_json(draft / CONTENTS, _distributions(draft))
+    return Staged(records.dump(pin), str(folder), repaired=repaired)
+
+
+def altered(folder: Path, deep: bool = False) -> list[str]:
+    """Packages that have come or gone since the environment was made. `deep` also looks for edited files."""
+    made, now = files.read_json(folder / CONTENTS) or {}, _distributions(folder)
+    found = [f"{name} was {'reinstalled' if name in made else 'added'}" for name in now if now[name] != made.get(name)]
+    found += [f"{name} was removed" for name in made if name not in now]
+    if deep and made and not found:
+        sealed = (folder / CONTENTS).stat().st_mtime_ns
+        code = (path for path in folder.glob("lib/python*/site-packages/**/*") if path.suffix in (".py", ".so", ".pth"))
+        found = [f"{path} was edited" for path in code if path.lstat().st_mtime_ns > sealed]
+    return found
+
+
+def _distributions(folder: Path) -> dict[str, int]:
+    records_of_installs = folder.glob("lib/python*/site-packages/*.dist-info/RECORD")
+    return {record.parent.stem: int(record.stat().st_mtime) for record in sorted(records_of_installs)}

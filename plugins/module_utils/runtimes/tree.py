@@ -1,0 +1,163 @@
+"""A source tree: fetched from git or an archive, and patched."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import tempfile
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+from .. import records
+from ..description.spec import Attachment, Source
+from ..errors import FleetError
+from ..node import commands, files, tools
+from ..node.layout import Node
+from . import download
+from .pins import EnvironmentPin
+
+COMMIT = re.compile(r"[0-9a-f]{7,40}")
+FULL_COMMIT = 40
+# Its arguments come on standard input, because a mirror's address can hold a password.
+UNEARTH = "import json, sys; from unearth.__main__ import cli; cli(json.load(sys.stdin))"
+
+
+def remote_commit(node: Node, source: Source) -> str:
+    """Empty for an abbreviated commit, which only a fetch can spell out."""
+    ref = source.ref or "HEAD"
+    if len(ref) == FULL_COMMIT and COMMIT.fullmatch(ref):
+        return ref
+    try:
+        listing = _git(node, Path("/"), "ls-remote", "--", _address(node, source), ref, f"{ref}^{{}}")
+    except commands.CommandError as error:
+        raise FleetError(
+            f"Cannot read {source.repo}:\n{error.output}\nCheck source.repo and the node's access."
+        ) from None
+    commits = {name: commit for commit, name in (line.split("\t") for line in listing.splitlines())}
+    for prefix in ("", "refs/", "refs/tags/", "refs/heads/"):  # git's own order; ^{} is an annotated tag's commit
+        if commit := commits.get(f"{prefix}{ref}^{{}}") or commits.get(prefix + ref):
+            return commit
+    if COMMIT.fullmatch(ref):
+        return ""
+    raise FleetError(f"{source.repo} has no branch, tag or commit named {ref}. Check source.ref.")
+
+
+def fetch(node: Node, pin: EnvironmentPin) -> EnvironmentPin:
+    """Bring the sources to the node, and complete what the pin says of them."""
+    source = pin.wanted.source
+    assert source
+    if source.repo:
+        return replace(pin, commit=_fetch_commit(node, source, pin.commit or source.ref))
+    return replace(pin, archive_sha256=_fetch_archive(node, source, pin.archive_sha256))
+
+
+def unpack(node: Node, pin: EnvironmentPin, work: Path) -> Path:
+    source, tree = pin.wanted.source, work / "tree"
+    assert source
+    if source.repo:  # a clone, because vLLM takes its version from the tags
+        _git(node, work, "clone", "--quiet", "--shared", "--no-checkout", str(mirror(node, source)), str(tree))
+        _git(node, tree, "remote", "set-url", "origin", _address(node, source))
+        _git(node, tree, "checkout", "--quiet", pin.commit)
+        _git(node, tree, "submodule", "update", "--init", "--recursive")
+    else:
+        tree = _extract(archive(node, pin.archive_sha256), tree)
+    for patch in source.patches:
+        try:
+            _git(node, tree, "apply", "--", str(as_text_file(node, patch, work)))
+        except commands.CommandError as error:
+            raise FleetError(f"The patch {patch.name} does not apply:\n{error.output}\nUpdate or remove it.") from None
+    return tree
+
+
+def as_text_file(node: Node, file: Attachment, work: Path) -> Path:
+    """A copy without what a Windows editor adds."""
+    content = node.attachment(file).read_bytes().removeprefix(b"\xef\xbb\xbf")
+    if content.partition(b"\n")[0].endswith(b"\r"):
+        content = content.replace(b"\r\n", b"\n")
+    files.write(work / "files" / file.name, content if content.endswith(b"\n") else content + b"\n", 0o755)
+    return work / "files" / file.name
+
+
+def mirror(node: Node, source: Source) -> Path:
+    return node.home / "sources" / f"{records.digest(source.repo)}.git"
+
+
+def archive(node: Node, sha256: str) -> Path:
+    return node.home / "sources" / sha256
+
+
+def _address(node: Node, source: Source) -> str:
+    return str(node.path(source.repo)) if source.repo.startswith("~/") else source.repo
+
+
+def _git(node: Node, folder: Path, *words: str) -> str:
+    # Without a ceiling, `git apply` below someone's checkout would skip every file and report success.
+    env = {**node.environment, "GIT_TERMINAL_PROMPT": "0", "GIT_CEILING_DIRECTORIES": str(folder.parent.resolve())}
+    return commands.run(["git", *words], env, folder, timeout=3600)
+
+
+def _fetch_commit(node: Node, source: Source, commit: str) -> str:
+    folder, address = mirror(node, source), _address(node, source)
+    with files.locked(folder.with_suffix(".lock")):
+        _git(node, folder.parent, "init", "--quiet", "--bare", str(folder))
+        said = ""
+        # What is here already; then branches and tags; then a commit that none of them holds, as a pull request's.
+        for wanted in ([], ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"], [commit]):
+            try:
+                if wanted:
+                    _git(node, folder, "fetch", "--quiet", "--", address, *wanted)
+                found = _git(node, folder, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}").strip()
+            except commands.CommandError as error:
+                said = error.output or said
+                continue
+            _git(node, folder, "update-ref", f"refs/pinned/{found}", found)
+            return found
+    raise FleetError(
+        f"Cannot fetch commit {commit} from {source.repo}:\n{said}\n"
+        "If history was rewritten, -e vllm_update=SERVICE.runtime takes what source.ref names now."
+    )
+
+
+def _fetch_archive(node: Node, source: Source, expected: str) -> str:
+    if expected and archive(node, expected).exists():
+        return expected
+    folder = node.home / "sources"
+    folder.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+        draft = Path(scratch, "archive")
+        if source.archive_file or source.archive.startswith(("/", "~/")):
+            shutil.copyfile(
+                node.attachment(source.archive_file) if source.archive_file else node.path(source.archive), draft
+            )
+        else:
+            download.fetch(node, source.archive if "://" in source.archive else _on_index(node, source.archive), draft)
+        found = files.sha256(draft)
+        if expected not in ("", found):
+            raise FleetError(
+                f"The source archive has the sha256 {found}, not {expected}. If it was meant to change, "
+                "correct source.sha256 or pass -e vllm_update=SERVICE.runtime."
+            )
+        draft.replace(archive(node, found))
+    return found
+
+
+def _on_index(node: Node, requirement: str) -> str:
+    env = tools.index_environment(node)
+    index = ["--index-url", env["PIP_INDEX_URL"]] if "PIP_INDEX_URL" in env else []
+    words = json.dumps(["--no-binary", "--link-only", *index, requirement])
+    try:
+        return commands.run([node.tool("python"), "-c", UNEARTH], env, stdin=words).strip()
+    except commands.CommandError as error:
+        raise FleetError(f"The package index has no source archive for {requirement}:\n{error.output}") from None
+
+
+def _extract(file: Path, folder: Path) -> Path:
+    folder.mkdir()
+    if zipfile.is_zipfile(file):
+        zipfile.ZipFile(file).extractall(folder)
+    else:
+        commands.run(["tar", "--extract", "--no-same-owner", "--file", file, "--directory", folder])
+    entries = list(folder.iterdir())
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder

@@ -1,0 +1,92 @@
+"""What must happen to get from the servers that run to those that are wanted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ..node import processes
+from ..node.layout import Layout
+from . import units
+from .journal import Entry, State
+from .supervisors.base import Status
+
+
+@dataclass(frozen=True)
+class Running:
+    argv: list[str]
+    env: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Changes:
+    stop: list[str] = field(default_factory=list)
+    start: dict[str, str] = field(default_factory=dict)  # with the reason
+
+
+def running(statuses: dict[str, Status]) -> dict[str, Running | None]:
+    """None for a unit without a process."""
+    return {
+        name: Running(processes.argv(status.pid), processes.environment(status.pid)) if status.pid else None
+        for name, status in statuses.items()
+    }
+
+
+def deviation(entry: Entry, process: Running | None, layout: Layout) -> str:
+    """How the process differs from the entry, or nothing."""
+    if not process:
+        return "it is not running"
+    if process.argv != units.command(entry.launch, layout, entry.revision):
+        return "it runs with other arguments"
+    wanted = entry.launch.process_env
+    names = {*wanted, *(name for name in process.env if name.startswith("VLLM_"))}
+    different = sorted(name for name in names if process.env.get(name) != wanted.get(name))
+    return f"it runs with another {', '.join(different)}" if different else ""
+
+
+def decide(
+    wanted: dict[str, Entry],
+    current: State,
+    units_now: dict[str, Running | None],
+    restart: dict[str, str],
+    layout: Layout,
+) -> Changes:
+    start = {}
+    for name, entry in wanted.items():
+        verified = current.started.get(name)
+        if not entry.started:
+            continue
+        if not verified:
+            start[name] = "it is new" if name not in current.services else "it was stopped"
+        elif verified.revision != entry.revision:
+            start[name] = _difference(verified, entry)
+        elif reason := deviation(entry, units_now.get(name), layout) or restart.get(name):
+            start[name] = reason
+    return Changes(
+        [name for name in units_now if name in start or not (name in wanted and wanted[name].started)], start
+    )
+
+
+def rounds(changes: Changes, wanted: dict[str, Entry], current: State) -> list[Changes]:
+    """All at once, except that replicas on this node take turns, so one of them always serves."""
+    seen: set[str] = set()
+    later = []
+    for name in changes.start:
+        old, new = current.started.get(name), wanted[name].launch
+        if old and name in changes.stop and (old.launch.port, old.launch.gpus) == (new.port, new.gpus):
+            if seen & set(old.launch.expectation.names):
+                later.append(name)
+            seen |= set(old.launch.expectation.names)
+    first = Changes(
+        [name for name in changes.stop if name not in later],
+        {name: reason for name, reason in changes.start.items() if name not in later},
+    )
+    return [first, *(Changes([name], {name: changes.start[name]}) for name in later)]
+
+
+def _difference(old: Entry, new: Entry) -> str:
+    before, after = old.launch, new.launch
+    if before.runtime != after.runtime:
+        return "its runtime changed"
+    if (before.models, before.fingerprint) != (after.models, after.fingerprint):
+        return "its model changed"
+    return "its secrets changed" if before.revision == after.revision else "its settings changed"

@@ -1,0 +1,157 @@
+"""How one service starts on one node: the command and all that goes with it. Pure, so `render` shows the same."""
+
+from __future__ import annotations
+
+import copy
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .. import records
+from ..artifacts import Staged
+from ..description.args import to_argv
+from ..description.spec import Health, Secrets, Service
+from ..health.expectation import Expectation, expect
+from ..node.facts import Site
+from ..node.layout import Layout
+from . import container
+
+RUNTIME = "runtime"  # its slot, beside those of the models
+UNIT_PREFIX = "vllm-fleet-"  # people have units and containers of their own named vllm-SOMETHING
+KEY_MIDDLEWARE = "vllm_fleet_key.RequireKey"
+KEYS_VARIABLE = "FLEET_API_KEYS"
+DEFAULT_GPU_SHARE = 0.9
+SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+CACHES = {
+    "VLLM_CACHE_ROOT": "vllm",
+    "TRITON_CACHE_DIR": "triton",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "CUDA_CACHE_PATH": "cuda",
+}
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    command: list[str]
+    argv: list[str]  # the end of the command: the model and the flags
+    env: dict[str, str]  # the server's
+    user: str
+    host: str
+    port: int
+    runtime: str  # an environment's folder, or an image
+    cache: str
+    expectation: Expectation
+    models: dict[str, str] = field(default_factory=dict)  # by slot
+    reads: list[str] = field(default_factory=list)  # the models, and where their links lead
+    fingerprint: str = ""  # of the models' content, which a local folder's path does not tell
+    container: str = ""
+    gpus: list[str] | None = None  # None: all
+    gpu_share: float = DEFAULT_GPU_SHARE
+    health: Health = field(default_factory=Health)
+
+    @property
+    def revision(self) -> str:
+        """Changes when, and only when, the server must restart."""
+        return records.digest([self.command, self.env, self.user, self.fingerprint])
+
+    @property
+    def process_env(self) -> dict[str, str]:
+        """A container's variables are in its command."""
+        return {} if self.container else self.env
+
+    @property
+    def url(self) -> str:
+        """As seen from the node."""
+        return self.url_at({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
+
+    def url_at(self, host: str) -> str:
+        scheme = "https" if self.expectation.own_certificate else "http"
+        return f"{scheme}://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+
+def secret_env(secrets: Secrets) -> dict[str, str]:
+    keys = {KEYS_VARIABLE: json.dumps(secrets.api_keys)} if secrets.api_keys else {}
+    own_check = {"VLLM_API_KEY": secrets.api_keys[0]} if len(secrets.api_keys) == 1 else {}
+    return {**secrets.env, **keys, **own_check}
+
+
+def build(service: Service, secrets: Secrets, staged: dict[str, Staged], site: Site) -> Launch:
+    """`staged` has the runtime and each of the service's models, by slot."""
+    layout, runtime = Layout(Path(site.home)), staged[RUNTIME]
+    models = {slot: staged[slot].location for slot in sorted(service.models)}
+    reads = sorted({path for slot in models for path in (models[slot], *staged[slot].also_reads)})
+    name = UNIT_PREFIX + service.name if service.runtime.image else ""
+    user = "root" if name else service.user or site.user
+    cache = layout.cache(service.name, records.digest([runtime.location, user]))
+    gpus = service.gpus if site.has_gpus else []
+
+    env = {**OFFLINE, **{variable: str(cache / folder) for variable, folder in CACHES.items()}, "PYTHONUNBUFFERED": "1"}
+    if not name:
+        env.update(HOME=str(cache), PATH=f"{runtime.location}/bin:{SYSTEM_PATH}", LANG="C.UTF-8")
+        if service.gpus is not None:  # in this order, the indexes are nvidia-smi's
+            env.update(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES=",".join(service.gpus))
+    env.update(service.env)
+    if secrets.api_keys:
+        env["PYTHONPATH"] = ":".join(
+            filter(None, [str(layout.guard), env.get("PYTHONPATH", runtime.pin.get("python_path"))])
+        )
+    env = dict(sorted(env.items()))
+
+    bridged = bool(name) and service.container.network != "host"
+    argv = _argv(service, models, "0.0.0.0" if bridged else service.host, bool(secrets.api_keys))
+    prefix = [f"{runtime.location}/bin/vllm", "serve"]
+    if name:
+        mounts = {
+            **dict.fromkeys(reads, True),
+            str(cache): False,
+            **({str(layout.guard): True} if secrets.api_keys else {}),
+        }
+        variables = [*(f"{key}={value}" for key, value in env.items()), *sorted(secret_env(secrets))]
+        prefix = container.command(name, service, runtime, gpus, mounts, variables, site.login_home)
+    return Launch(
+        name=service.name,
+        command=[*prefix, *argv],
+        argv=argv,
+        env=env,
+        user=user,
+        host=service.host,
+        port=service.port,
+        runtime=runtime.location,
+        cache=str(cache),
+        expectation=expect(service.served_names, service.args, service.health.skip, service.health.request_timeout),
+        models=models,
+        reads=reads,
+        fingerprint=records.digest([staged[slot].pin.get("files") for slot in models]),
+        container=name,
+        gpus=_visible(service) if gpus is None else gpus,
+        gpu_share=_share(service.args),
+        health=service.health,
+    )
+
+
+def _argv(service: Service, models: dict[str, str], host: str, keyed: bool) -> list[str]:
+    args = copy.deepcopy(service.args)
+    if "draft" in models:
+        args["speculative-config"]["model"] = models["draft"]
+    if "tokenizer" in models:
+        args["tokenizer"] = models["tokenizer"]
+    for adapter in args.get("lora-modules", []):
+        adapter["path"] = models[f"lora:{adapter['name']}"]
+    args.update({"host": host, "port": service.port, "served-model-name": service.served_names})
+    return [models["model"], *to_argv(args), *(["--middleware", KEY_MIDDLEWARE] if keyed else [])]
+
+
+def _visible(service: Service) -> list[str] | None:
+    chosen = service.env.get("CUDA_VISIBLE_DEVICES")
+    return None if chosen is None else [word.strip() for word in chosen.split(",") if word.strip()]
+
+
+def _share(args: dict[str, Any]) -> float:
+    try:
+        return float(args.get("gpu-memory-utilization", DEFAULT_GPU_SHARE))
+    except (TypeError, ValueError):
+        return DEFAULT_GPU_SHARE

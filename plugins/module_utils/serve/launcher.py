@@ -1,0 +1,150 @@
+"""What a unit runs. It is the server's parent from the start to the last child, and its watchdog.
+
+It adds the secrets, which no unit may hold, and lets the servers of a node start one after another, at boot too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+from typing import IO
+
+from ..health.verify import is_ready
+from ..node import docker, files, gpus, pressure, processes
+from ..node.layout import Layout
+from . import watchdog
+from .launch import secret_env
+from .revisions import Revision
+from .units import STAY_STOPPED, STOP_GRACE
+
+PR_SET_CHILD_SUBREAPER = 36
+DRIVER_WAIT = 120
+SAYS = "vllm-fleet:"
+
+
+class Launcher:
+    def __init__(self, folder: Path, command: list[str]) -> None:
+        self.revision, self.command = Revision(folder), command
+        self.layout, self.launch = Layout(folder.parents[2]), self.revision.launch
+        self.ending, self.ready = threading.Event(), threading.Event()
+        self.container_pid = 0
+        self.incident = ""
+        self.halted = False
+
+    def run(self) -> int:
+        if reason := files.read(self.revision.halt):
+            _say(f"error: staying stopped, because {reason}. site.yml starts it again.")
+            return STAY_STOPPED
+        with self.layout.start_lock.open() as turn:
+            self._await_turn(turn)
+            server = self._spawn(self._await_gpus())
+            deadline = time.monotonic() + self.launch.health.phase_timeout  # a stuck start must not hold up the rest
+            while self._goes_on(server, 0.25) and not self._is_ready() and time.monotonic() < deadline:
+                pass
+        threading.Thread(target=self._watch_engine, daemon=True).start()
+        while self._goes_on(server, 0.5):
+            pass
+        if not self.ending.is_set():
+            self.incident = f"the server exited with status {server.returncode}"
+        self._end(server)
+        if self.incident:
+            _say(self.incident)
+            with contextlib.suppress(OSError):
+                self.revision.note(self.incident + (", and it stays stopped" if self.halted else ""))
+        return STAY_STOPPED if self.halted else int(bool(self.incident))
+
+    def _await_turn(self, turn: IO[str]) -> None:
+        try:
+            fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            _say("waiting for another server to finish its start")
+            fcntl.flock(turn, fcntl.LOCK_EX)
+
+    def _await_gpus(self) -> list[gpus.Gpu]:
+        """At boot the driver may still be loading."""
+        if self.launch.gpus == []:
+            return []
+        processes.wait_until(gpus.present, DRIVER_WAIT, pause=2)
+        return gpus.chosen(gpus.present(), self.launch.gpus)
+
+    def _spawn(self, own_gpus: list[gpus.Gpu]) -> subprocess.Popen[bytes]:
+        command = self.command
+        if self.launch.container:
+            self._remove_container()
+            # Any daemon-reload takes away GPUs that only --gpus gave. The files' names can change with a boot.
+            command = [*command[:2], *(f"--device={path}" for path in gpus.device_files(own_gpus)), *command[2:]]
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphaned workers stay ours to end
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self.ending.set())
+        env = {**os.environ, **secret_env(self.revision.secrets)}
+        server = subprocess.Popen(command, env=env, cwd=self.launch.cache, stdin=subprocess.DEVNULL)
+        guard = self.launch.health.memory_guard
+        if any(gpu.has_unified_memory for gpu in own_gpus) if guard is None else guard:
+            pressure.watch(self._memory_limits, self._halt, self.ending)
+        return server
+
+    def _goes_on(self, server: subprocess.Popen[bytes], pause: float) -> bool:
+        self.container_pid = self.container_pid or docker.main_pid(self.launch.container)
+        # Orphans that have ended, without taking the server's own status away.
+        while (ended := _ended_child()) not in (0, server.pid):
+            os.waitpid(ended, 0)
+        return server.poll() is None and not self.ending.wait(pause)
+
+    def _is_ready(self) -> bool:
+        if is_ready(self.launch.url):
+            self.ready.set()
+        return self.ready.is_set()
+
+    def _processes(self) -> list[processes.Process]:
+        return [item for item in processes.tree([os.getpid(), self.container_pid]) if item.pid != os.getpid()]
+
+    def _memory_limits(self) -> pressure.Limits:
+        return pressure.READY_SERVER if self.ready.is_set() else pressure.STARTING_SERVER
+
+    def _halt(self, reason: str) -> None:
+        self.incident, self.halted = f"error: the watchdog killed the server: {reason}", True
+        self.ending.set()
+        processes.send(self._processes(), signal.SIGKILL)
+        files.write(self.revision.halt, reason)
+
+    def _watch_engine(self) -> None:
+        while not self._is_ready():
+            time.sleep(1)
+        if reason := watchdog.until_frozen(self.revision, self._processes, self.ending):
+            self.incident = f"the watchdog restarted the server: {reason}"
+            self.ending.set()
+
+    def _end(self, server: subprocess.Popen[bytes]) -> None:
+        """vLLM ends its own workers best; whatever is left after that is killed."""
+        processes.send(self._processes(), signal.SIGCONT)
+        server.terminate()  # the docker client passes it on
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            server.wait(STOP_GRACE)
+        self._remove_container()
+        self.container_pid = 0
+        processes.end(self._processes(), grace=0)
+
+    def _remove_container(self) -> None:
+        if name := self.launch.container:
+            with contextlib.suppress(docker.DockerError):  # it is gone, or on its way
+                docker.call("DELETE", f"/containers/{name}", force=1)
+            processes.wait_until(lambda: not docker.inspect("containers", name), STOP_GRACE)
+
+
+def _ended_child() -> int:
+    try:
+        child = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return 0
+    return child.si_pid if child else 0
+
+
+def _say(text: str) -> None:
+    print(SAYS, text, flush=True)

@@ -1,0 +1,132 @@
+"""What can be known to fail while the old servers still run."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from .. import wording
+from ..errors import FleetError
+from ..node import docker, files, gpus, ports, processes
+from ..node.layout import Node
+from . import foreign
+from .changes import Changes
+from .journal import Entry
+from .launch import Launch
+from .revisions import Revision, account
+from .startup import server_processes
+from .supervisors.base import Supervisor
+
+OVERRIDING = re.compile(r"^\s*(ExecStart|Environment|EnvironmentFile)\s*=", re.MULTILINE)
+ROOM_FOR_CACHES = 100_000_000
+
+
+def check(
+    node: Node, supervisor: Supervisor, wanted: dict[str, Entry], changes: Changes, may_replace: bool
+) -> list[foreign.Foreign]:
+    """Other people's servers that have to go."""
+    if not changes.start:
+        return []
+    files.require_space(node.home, ROOM_FOR_CACHES, "a start's logs and caches", "point vllm_home at a larger disk")
+    own_pids = {
+        item.pid for name, status in supervisor.statuses().items() for item in server_processes(name, status.pid)
+    }
+    in_the_way: dict[str, tuple[foreign.Foreign, str]] = {}
+    for name in changes.start:
+        launch = wanted[name].launch
+        _require_parts(node, wanted[name])
+        _require_access(node, launch)
+        for path in supervisor.overrides(name):
+            if OVERRIDING.search(files.read(Path(path))):
+                raise FleetError(f"{name}: {path} overrides its command or environment. Move that into the inventory.")
+        for holder, what in (*_on_port(launch, own_pids), *_on_gpus(launch, own_pids)):
+            in_the_way.setdefault(holder.label, (holder, f"{name}: {holder.label} holds {what}"))
+    if in_the_way and not may_replace:
+        raise FleetError(
+            "; ".join(text for _, text in in_the_way.values())
+            + ". Nothing was changed. Stop it, choose another port or "
+            "GPU, or pass -e vllm_replace=true, which stops it and brings it back if the new server fails."
+        )
+    return [holder for holder, _ in in_the_way.values()]
+
+
+def overbooked(gpu: gpus.Gpu, share: float, foreign_memory: int, host_memory: int) -> bool:
+    """Sharing a GPU is fine as long as vLLM's own part is free. A desktop's small part is vLLM's to judge."""
+    total = gpu.memory or host_memory
+    return foreign_memory > max(total * (1 - share), processes.GIB)
+
+
+def _require_parts(node: Node, entry: Entry) -> None:
+    launch = entry.launch
+    there = docker.inspect("images", launch.runtime) if launch.container else Path(launch.runtime).exists()
+    paths = [*launch.reads, str(Revision.of(node, launch.name, entry.revision).folder)]
+    if gone := [*([] if there else [launch.runtime]), *(path for path in paths if not Path(path).exists())]:
+        raise FleetError(f"{launch.name}: {', '.join(gone)} is no longer on this node. Run site.yml to stage it again.")
+    if launch.gpus == []:
+        return
+    present = gpus.present()
+    if not present:
+        raise FleetError(
+            f"{launch.name}: nvidia-smi finds no GPU. Repair the driver (a reboot may be due), or set gpus: none."
+        )
+    for word in launch.gpus or []:
+        if not word.startswith("MIG-") and not any(gpus.names(word, gpu) for gpu in present):
+            raise FleetError(
+                f"{launch.name}: this node has no GPU {word}, only {', '.join(gpu.index for gpu in present)}."
+            )
+    if launch.container and not any(map(shutil.which, ("nvidia-container-runtime-hook", "nvidia-ctk"))):
+        raise FleetError(f"{launch.name}: Docker cannot hand GPUs to a container. Install nvidia-container-toolkit.")
+
+
+def _require_access(node: Node, launch: Launch) -> None:
+    user = account(launch)
+    if user.pw_uid == os.geteuid():
+        return
+    if os.geteuid() != 0:
+        raise FleetError(f"{launch.name} is to run as {launch.user}, which needs root. Connect with become.")
+    for path in (str(node.python), launch.runtime, *launch.reads):
+        search = ["find", "-L", path, "-maxdepth", "1", "!", "-name", ".*", "!", "-readable", "-print", "-quit"]
+        groups = os.getgrouplist(user.pw_name, user.pw_gid)
+        found = subprocess.run(
+            search, user=user.pw_uid, group=user.pw_gid, extra_groups=groups, cwd="/", capture_output=True
+        )
+        if found.returncode or found.stdout:
+            raise FleetError(
+                f"{launch.name} runs as {launch.user}, who cannot read {path}. "
+                "Make it readable, or set the service's user to its owner."
+            )
+
+
+def _on_port(launch: Launch, own_pids: set[int]) -> list[tuple[foreign.Foreign, str]]:
+    what = f"port {launch.port}"
+    if published := ports.published_by(launch.host, launch.port):
+        return [(foreign.running(details), what) for details in published if details["State"]["Pid"] not in own_pids]
+    if ports.is_free(launch.host, launch.port):
+        return []
+    listeners = ports.listeners(launch.host, launch.port)
+    if listeners and set(listeners) <= own_pids:
+        return []
+    others = sorted(set(listeners) - own_pids)
+    holder = foreign.owning(others[0]) if others and not set(others) & set(processes.ancestors(os.getpid())) else None
+    if not holder or holder.label in (foreign.Unit("ssh.service").label, foreign.Unit("sshd.service").label):
+        raise FleetError(
+            f"{launch.name}: port {launch.port} is in use by the system or another user. Change args.port."
+        )
+    return [(holder, what)]
+
+
+def _on_gpus(launch: Launch, own_pids: set[int]) -> list[tuple[foreign.Foreign, str]]:
+    if launch.gpus == []:
+        return []
+    found = []
+    others = [tenant for tenant in gpus.tenants() if tenant.pid not in own_pids]
+    for gpu in gpus.chosen(gpus.present(), launch.gpus):
+        here = [tenant for tenant in others if tenant.gpu_uuid == gpu.uuid]
+        if overbooked(gpu, launch.gpu_share, sum(tenant.memory for tenant in here), processes.memory("MemTotal")):
+            for tenant in here:
+                if tenant.memory > processes.GIB and (holder := foreign.owning(tenant.pid)):
+                    found.append((holder, f"{wording.size(tenant.memory)} of GPU {gpu.index}"))
+    return found

@@ -1,0 +1,102 @@
+"""Starting and stopping one server properly: the steps that a switch is made of."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from ..artifacts import Progress
+from ..errors import FleetError, redact
+from ..health.report import Report
+from ..health.verify import verify
+from ..node import files, gpus, processes
+from ..node.layout import Node
+from . import journal, metrics
+from .journal import Entry
+from .launch import Launch
+from .revisions import Revision
+from .startup import await_ready, server_processes
+from .supervisors.choice import supervisor_of
+
+GPU_RELEASE_SECONDS = 120
+
+
+class Servers:
+    def __init__(self, node: Node, progress: Progress) -> None:
+        self.node, self.progress = node, progress
+        self.supervisor = supervisor_of(node)
+
+    def drain(self, launch: Launch) -> None:
+        if count := metrics.open_requests(metrics.read(launch.url)):
+            self.progress(f"{launch.name}: letting {count} requests finish")
+            processes.wait_until(
+                lambda: not metrics.open_requests(metrics.read(launch.url)), launch.health.drain_timeout, 0.25
+            )
+
+    def stop(self, name: str) -> None:
+        self.progress(f"{name}: stopping")
+        status = self.supervisor.statuses().get(name)
+        members = server_processes(name, status.pid) if status else []
+        self.supervisor.stop(name)
+        processes.end(members, grace=0)
+        self.await_gpu_release(name, {process.pid for process in members})
+
+    def await_gpu_release(self, owner: str, pids: set[int]) -> None:
+        if not processes.wait_until(
+            lambda: not pids & {tenant.pid for tenant in gpus.tenants()}, GPU_RELEASE_SECONDS, 0.5
+        ):
+            raise FleetError(
+                f"{owner} has stopped, but the driver still holds its GPU memory. The node needs a reboot."
+            )
+
+    def start(self, entry: Entry) -> Report:
+        mark = self.supervisor.log_mark(entry.launch.name)
+        revision = Revision.of(self.node, entry.launch.name, entry.revision)
+        revision.prepare(entry.launch, revision.secrets)  # its cache may have been pruned
+        revision.halt.unlink(missing_ok=True)
+        self.supervisor.start(entry)
+        return self.prove(entry, mark)
+
+    def prove(self, entry: Entry, mark: str) -> Report:
+        launch = entry.launch
+        revision = Revision.of(self.node, launch.name, entry.revision)
+        try:
+            await_ready(self.supervisor, launch, mark, self.progress)
+            self.progress(f"{launch.name}: verifying")
+            log = self.supervisor.log(launch.name, mark)
+            report = verify(
+                launch.url, launch.expectation, revision.api_key, log=log, model_folder=launch.models["model"]
+            )
+            if report.failures:
+                lines = "\n".join(f"{check.name}: {check.detail}" for check in report.failures)
+                raise FleetError(
+                    f"{launch.name} started, but failed its checks:\n{lines}\n(health.skip switches a check off.)"
+                )
+        except FleetError as error:
+            raise FleetError(redact(str(error), revision.secrets.values)) from None
+        return report
+
+    @contextlib.contextmanager
+    def paused(self, allowed: bool) -> Iterator[None]:
+        """Take the verified servers down for a build that has no memory beside them."""
+        with files.locked(self.node.switch_lock):
+            statuses = self.supervisor.statuses()
+            running = [
+                entry
+                for name, entry in journal.read(self.node).current.started.items()
+                if name in statuses and statuses[name].pid
+            ]
+            if running and not allowed:
+                raise FleetError(
+                    f"Too little memory is free to build beside {', '.join(entry.launch.name for entry in running)}. "
+                    "Pass -e vllm_allow_downtime=true to stop serving for the length of the build."
+                )
+            try:
+                for entry in running:
+                    self.drain(entry.launch)
+                    self.stop(entry.launch.name)
+                yield
+            finally:
+                for entry in running:
+                    self.start(entry)
+                self.supervisor.keep(journal.read(self.node).current.started)

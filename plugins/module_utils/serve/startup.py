@@ -1,0 +1,80 @@
+"""Waiting for a server that may take twenty minutes, and telling a slow start from a stuck one."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from .. import wording
+from ..artifacts import Progress
+from ..description.spec import Health
+from ..errors import FleetError
+from ..health.verify import is_ready
+from ..logs.cause import cause
+from ..logs.phase import phase
+from ..node import docker, processes
+from .launch import UNIT_PREFIX, Launch
+from .supervisors.base import Supervisor
+
+READY_POLL = 0.25
+LOOK_EVERY = 2.0
+BUSY = 0.05  # of one core; an idle vLLM's timers stay below it
+
+
+@dataclass(frozen=True)
+class Sample:
+    time: float
+    phase: str
+    log_size: int
+    cpu_seconds: float
+    bytes_read: int
+
+
+class Patience:
+    """Any sign of life puts off the stall limit. Only a new phase, or reading from disk, puts off the ceiling."""
+
+    def __init__(self, health: Health, first: Sample) -> None:
+        self.health, self.last = health, first
+        self.alive_at = self.advanced_at = first.time
+
+    def exhausted(self, sample: Sample) -> str:
+        last, self.last = self.last, sample
+        if sample.phase != last.phase or sample.bytes_read - last.bytes_read > 1 << 20:
+            self.alive_at = self.advanced_at = sample.time
+        elif sample.log_size != last.log_size or abs(sample.cpu_seconds - last.cpu_seconds) > BUSY * (
+            sample.time - last.time
+        ):
+            self.alive_at = sample.time
+        if sample.time - self.alive_at > self.health.stall_timeout:
+            waited = wording.duration(self.health.stall_timeout)
+            return (
+                f"stalled while {sample.phase}: no log line, CPU time or disk read for {waited} (health.stall_timeout)"
+            )
+        if sample.time - self.advanced_at > self.health.phase_timeout:
+            waited = wording.duration(self.health.phase_timeout)
+            return f"was busy {sample.phase} for {waited} without getting further (health.phase_timeout)"
+        return ""
+
+
+def server_processes(name: str, pid: int) -> list[processes.Process]:
+    """Those of its container too, if it has one."""
+    return processes.tree([pid, docker.main_pid(UNIT_PREFIX + name)])
+
+
+def await_ready(supervisor: Supervisor, launch: Launch, mark: str, progress: Progress) -> None:
+    pid = supervisor.statuses()[launch.name].pid
+    launcher = processes.get(pid)
+    patience = None
+    while launcher and processes.is_alive(launcher):
+        log, tree = supervisor.log(launch.name, mark), server_processes(launch.name, pid)
+        cpu, read = sum(item.cpu_seconds for item in tree), sum(processes.bytes_read(item.pid) for item in tree)
+        sample = Sample(time.monotonic(), phase(log), len(log), cpu, read)
+        progress(f"{launch.name}: {sample.phase}")
+        patience = patience or Patience(launch.health, sample)
+        if verdict := patience.exhausted(sample):
+            raise FleetError(f"{launch.name} {verdict}. Its log ends:\n" + "\n".join(log.splitlines()[-5:]))
+        processes.wait_until(lambda: not processes.is_alive(launcher) or is_ready(launch.url), LOOK_EVERY, READY_POLL)
+        if processes.is_alive(launcher) and is_ready(launch.url):
+            return
+    time.sleep(0.5)  # the last lines are still on their way to the log
+    raise FleetError(f"{launch.name} died while starting:\n{cause(supervisor.log(launch.name, mark))}")

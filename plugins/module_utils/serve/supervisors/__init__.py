@@ -1,0 +1,1 @@
+"""systemd and supervisord behind the same few verbs."""

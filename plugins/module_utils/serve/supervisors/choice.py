@@ -1,0 +1,17 @@
+"""Which supervisor a node uses."""
+
+from __future__ import annotations
+
+from ...errors import FleetError
+from ...node.layout import Node, can_use_systemd
+from .base import Supervisor
+from .supervisord import Supervisord
+from .systemd import Systemd
+
+
+def supervisor_of(node: Node) -> Supervisor:
+    if node.supervisor == "supervisord":
+        return Supervisord(node)
+    if not can_use_systemd():
+        raise FleetError("vllm_supervisor is systemd, which needs root and a host that runs it. Leave it at auto.")
+    return Systemd()

@@ -1,0 +1,193 @@
+"""The node's one transaction: stop, start, verify and record, or put back what was serving."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from ..artifacts import Progress
+from ..errors import FleetError, explain
+from ..health.verify import Report, is_ready
+from ..node import files, gpus, processes
+from ..node.layout import Node
+from . import changes, flags, journal, preflight
+from .changes import Changes
+from .foreign import Foreign
+from .journal import Entry, State
+from .servers import Servers
+from .supervisors.choice import supervisor_of
+
+
+@dataclass(frozen=True)
+class Order:
+    services: dict[str, Entry]
+    after: int  # the number of the state that the run saw
+    based_on: str = ""
+    restart: dict[str, str] = field(default_factory=dict)  # with the reason
+    replace: bool = False
+    keep_failed: bool = False
+
+
+@dataclass(frozen=True)
+class Forecast:
+    changes: Changes
+    starting: list[str]  # right as they are, but not ready yet, as after a reboot
+    undisturbed: list[str]
+    repairs: dict[str, str]
+    records_change: bool
+
+    @property
+    def steps(self) -> list[str]:
+        stop, start = self.changes.stop, self.changes.start
+        return [
+            *(f"stop {name}" for name in stop if name not in start),
+            *(f"{'restart' if name in stop else 'start'} {name}, because {why}" for name, why in start.items()),
+            *(f"repair {name}, because {why}" for name, why in self.repairs.items() if name not in stop),
+        ]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: State
+    reports: dict[str, Report] = field(default_factory=dict)  # of the servers that it has verified
+    notes: list[str] = field(default_factory=list)
+
+
+def forecast(node: Node, order: Order, current: State) -> Forecast:
+    supervisor = supervisor_of(node)
+    decided = changes.decide(order.services, current, changes.running(supervisor.statuses()), order.restart, node)
+    staying = [name for name, entry in order.services.items() if entry.started and name not in decided.start]
+    ready = [name for name in staying if is_ready(order.services[name].launch.url)]
+    return Forecast(
+        decided,
+        [name for name in staying if name not in ready],
+        ready,
+        {name: why for name, why in supervisor.unkept(current.started).items() if name not in decided.start},
+        order.services != current.services,
+    )
+
+
+def run(node: Node, order: Order, progress: Progress) -> Outcome:
+    progress("waiting for another run")
+    with files.locked(node.switch_lock):
+        current = journal.read(node).current
+        if current.number != order.after:
+            raise FleetError("Another run changed this node in the meantime. Nothing was done; run the playbook again.")
+        return Transaction(node, order, current, progress).run()
+
+
+class Transaction:
+    def __init__(self, node: Node, order: Order, current: State, progress: Progress) -> None:
+        self.node, self.order, self.current, self.progress = node, order, current, progress
+        self.servers = Servers(node, progress)
+        self.services = order.services
+        self.notes: list[str] = []
+        self.reports: dict[str, Report] = {}
+        self.launched: list[str] = []
+        self.displaced: list[Foreign] = []
+
+    def run(self) -> Outcome:
+        plan = forecast(self.node, self.order, self.current)
+        try:
+            self.progress("checking")
+            in_the_way = preflight.check(
+                self.node, self.servers.supervisor, self.services, plan.changes, self.order.replace
+            )
+            unjudged = self._judge_flags(list(plan.changes.start))
+            for name in plan.starting:
+                self.reports[name] = self.servers.prove(self.services[name], self.servers.supervisor.log_mark(name))
+        except (FleetError, OSError) as error:
+            raise FleetError(f"{explain(error)}\n{self._serving()}") from None
+        try:
+            self._displace(in_the_way)
+            for step in changes.rounds(plan.changes, self.services, self.current):
+                self._carry_out(step, unjudged)
+            state = journal.commit(self.node, self.services, self.order.based_on)
+        except Exception as error:  # whatever went wrong, the old servers come back
+            if not isinstance(error, (FleetError, OSError)):
+                traceback.print_exc()
+            cause = explain(error) if isinstance(error, (FleetError, OSError)) else f"A fault in vllm-fleet: {error!r}"
+            raise FleetError("\n".join([cause, *self._recover()])) from None
+        self.servers.supervisor.keep(state.started)
+        for other in self.displaced:
+            other.retire()
+            self.notes.append(f"Stopped {other.label}, which will not start at boot.")
+        self._drop_old_revisions()
+        return Outcome(state, self.reports, self.notes)
+
+    def _judge_flags(self, names: list[str]) -> list[str]:
+        """Those that have to wait until memory is free."""
+        waiting = [name for name in names if not flags.is_affordable(self.node, self.services[name].launch)]
+        for name in names:
+            verified = self.current.services.get(name)
+            if name not in waiting and not (verified and verified.revision == self.services[name].revision):
+                self.progress(f"{name}: checking its flags")
+                self.notes += flags.check(self.node, self.services[name].launch)
+        return waiting
+
+    def _displace(self, others: list[Foreign]) -> None:
+        for other in others:
+            self.progress(f"stopping {other.label}")
+            before = {tenant.pid for tenant in gpus.tenants()}
+            self.displaced.append(other)
+            other.stop()
+            self.servers.await_gpu_release(other.label, {pid for pid in before if not processes.get(pid)})
+
+    def _carry_out(self, step: Changes, unjudged: list[str]) -> None:
+        for name in step.stop:
+            if name in self.current.started:
+                self.servers.drain(self.current.started[name].launch)
+            self.servers.stop(name)
+        if late := self._judge_flags([name for name in step.start if name in unjudged]):
+            self.notes.append(f"The flags of {', '.join(late)} were not checked beforehand: too little memory is free.")
+        for name in step.start:
+            self.launched.append(name)
+            self.reports[name] = self.servers.start(self.services[name])
+
+    def _recover(self) -> list[str]:
+        """Every step is tried, whatever became of the one before."""
+        if self.order.keep_failed:
+            return ["It is left as it is for inspection (vllm_keep_failed). A reboot or the next run replaces it."]
+        notes = []
+
+        def attempt(what: str, step: Callable[[], object]) -> bool:
+            try:
+                step()
+            except (FleetError, OSError) as error:
+                notes.append(f"{what} failed too: {explain(error)}")
+                return False
+            return True
+
+        self.servers.progress = lambda text: self.progress(f"restoring {text}")
+        for name in reversed(self.launched):
+            attempt(f"Stopping {name}", partial(self.servers.stop, name))
+        for other in self.displaced:
+            if attempt(f"Bringing back {other.label}", other.bring_back):
+                notes.append(f"Started {other.label} again.")
+        running = changes.running(self.servers.supervisor.statuses())
+        for name, entry in self.current.started.items():
+            just_failed = self.launched[-1:] == [name] and self.services[name].revision == entry.revision
+            if not just_failed and changes.deviation(entry, running.get(name), self.node):
+                attempt(f"Stopping {name}", partial(self.servers.stop, name))
+                if attempt(f"Restoring {name}", partial(self.servers.start, entry)):
+                    notes.append(f"Restored and verified {name}.")
+        attempt("Restoring the units", partial(self.servers.supervisor.keep, self.current.started))
+        return [*notes, self._serving()]
+
+    def _serving(self) -> str:
+        running = changes.running(self.servers.supervisor.statuses())
+        serving = [
+            f"{name} at {entry.launch.url}"
+            for name, entry in self.current.started.items()
+            if running.get(name) and is_ready(entry.launch.url)
+        ]
+        return f"Serving: {', '.join(serving)}." if serving else "Nothing of this inventory is serving."
+
+    def _drop_old_revisions(self) -> None:
+        """They hold secrets. The way back needs those of the previous state."""
+        states = journal.read(self.node).states[-2:]
+        used = {self.node.revision(name, entry.revision) for state in states for name, entry in state.services.items()}
+        for folder in set(self.node.home.glob("services/*/*")) - used:
+            files.remove(folder)

@@ -1,0 +1,109 @@
+"""The text that tells a supervisor how to run a service."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from ..node.layout import Layout
+from .launch import SYSTEM_PATH, UNIT_PREFIX, Launch
+
+HEADER = "Written by vllm-fleet. Change the inventory instead: site.yml undoes edits here."
+TRIES = 5
+TRIES_WINDOW = 3 * 3600  # long enough for five ten-minute starts and the short lives between them
+RESTART_PAUSE = 5
+STOP_GRACE = 30  # the launcher's patience; the supervisor waits longer
+STAY_STOPPED = 78  # the launcher's exit status when no restart must follow
+
+
+def command(launch: Launch, layout: Layout, revision: str) -> list[str]:
+    return layout.agent_command("serve", str(layout.revision(launch.name, revision)), *launch.command)
+
+
+def render(launch: Launch, layout: Layout, revision: str, supervisor: str) -> str:
+    return (_systemd if supervisor == "systemd" else _shell_script)(launch, layout, revision)
+
+
+def _systemd(launch: Launch, layout: Layout, revision: str) -> str:
+    docker = " docker.service" if launch.container else ""
+    lines = [
+        f"# {HEADER}",
+        "[Unit]",
+        f"Description=vLLM server {launch.name}",
+        f"Wants=network-online.target{docker}",
+        f"After=network-online.target nvidia-persistenced.service{docker}",
+        *(f"RequiresMountsFor={_quote(path)}" for path in (str(layout.home), *launch.reads) if path.startswith("/")),
+        f"StartLimitIntervalSec={TRIES_WINDOW}",
+        f"StartLimitBurst={TRIES}",
+        "",
+        "[Service]",
+        f"User={launch.user}",
+        *(f"Environment={_quote(f'{name}={value}')}" for name, value in launch.process_env.items()),
+        "ExecStart=" + _folded(command(launch, layout, revision), launch, lambda word: _quote(word).replace("$", "$$")),
+        *([f"ExecStopPost=-/usr/bin/env docker rm --force {launch.container}"] if launch.container else []),
+        f"SyslogIdentifier={UNIT_PREFIX}{launch.name}",
+        "# vLLM exits with 0 when its engine dies.",
+        "Restart=always",
+        f"RestartSec={RESTART_PAUSE}",
+        f"RestartPreventExitStatus={STAY_STOPPED}",
+        "KillMode=mixed",
+        f"TimeoutStopSec={2 * STOP_GRACE}",
+        "LimitNOFILE=65535",
+        "LimitMEMLOCK=infinity",
+        "TasksMax=infinity",
+        "ProtectSystem=full",
+        "",
+        "[Install]",
+        "WantedBy=multi-user.target",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _folded(words: list[str], launch: Launch, quote: Callable[[str], str]) -> str:
+    """A line for the launcher, the program, the image, the model and each flag."""
+    starts = {len(words) - len(launch.command), len(words) - len(launch.argv)}
+    gaps = (
+        " \\\n    " if index in starts or word.startswith("--") or word == launch.runtime else " "
+        for index, word in enumerate(words)
+    )
+    return "".join(gap + quote(word) for gap, word in zip(gaps, words, strict=True)).lstrip()
+
+
+def _quote(word: str) -> str:
+    """One word for systemd, whatever it holds."""
+    if re.fullmatch(r"[\w@+=:,./-]+", word, re.ASCII):
+        return word
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    return '"' + re.sub(r"[\x00-\x1f\x7f]", lambda match: f"\\x{ord(match[0]):02x}", escaped) + '"'
+
+
+def _shell_script(launch: Launch, layout: Layout, revision: str) -> str:
+    """supervisord's own syntax cannot carry every text, so its program is a script."""
+    env = {"PATH": SYSTEM_PATH, **launch.process_env}
+    settings = [shlex.quote(f"{name}={value}") for name, value in env.items()]
+    words = " \\\n    ".join([*settings, _folded(command(launch, layout, revision), launch, shlex.quote)])
+    return f"#!/bin/sh\n# {HEADER}\nexec env -i \\\n    {words}\n"
+
+
+def supervisord_program(name: str, user: str, script: Path, log: Path) -> str:
+    settings = {
+        "command": shlex.join(["/bin/sh", str(script)]),
+        "user": user,
+        # supervisord bounds only failed starts, so a short life counts as one.
+        "startsecs": TRIES_WINDOW // TRIES,
+        "startretries": TRIES - 1,
+        "autorestart": "unexpected",
+        "exitcodes": STAY_STOPPED,
+        "stopwaitsecs": 2 * STOP_GRACE,
+        "killasgroup": "true",
+        "redirect_stderr": "true",
+        "stdout_logfile": log,
+        "stdout_logfile_backups": 2,
+    }
+    return supervisord_section(f"program:{name}", settings)
+
+
+def supervisord_section(title: str, settings: dict[str, object]) -> str:
+    return f"[{title}]\n" + "".join(f"{key}={str(value).replace('%', '%%')}\n" for key, value in settings.items())

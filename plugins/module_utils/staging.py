@@ -1,0 +1,104 @@
+"""The kinds of artifact (see artifacts.py), by name, for code that handles them all alike."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from . import records
+from .artifacts import Progress, Staged
+from .models import model
+from .models.pin import ModelPin, location
+from .node import docker
+from .node.facts import Site
+from .node.layout import Node, expand_home
+from .runtimes import environment, image, source
+from .runtimes.pins import EnvironmentPin, ImagePin
+from .serve.servers import Servers
+
+Kind = Literal["image", "environment", "source", "model"]
+HANDLERS: dict[str, Any] = {"image": image, "environment": environment, "source": source, "model": model}
+PINS: dict[str, Any] = {"image": ImagePin, "environment": EnvironmentPin, "source": EnvironmentPin, "model": ModelPin}
+
+
+def kind_of(pin: records.Data) -> Kind:
+    wanted = pin["wanted"] if isinstance(pin.get("wanted"), dict) else {}
+    if "name" in wanted:
+        return "model"
+    return "image" if "image" in wanted else "source" if "source" in wanted else "environment"
+
+
+def typed(pin: records.Data, where: str = "pin") -> Any:
+    return records.load(PINS[kind_of(pin)], pin, where)
+
+
+def is_complete(pin: records.Data, where: str) -> bool:
+    return bool(typed(pin, where).complete)
+
+
+def identity(pin: records.Data) -> str:
+    return f"{kind_of(pin)}-{records.digest(pin)}"
+
+
+def title(pin: records.Data) -> str:
+    wanted = pin["wanted"]
+    origin = wanted.get("source", wanted)
+    file = origin.get("wheel_file") or origin.get("archive_file") or {}
+    return str(next(filter(None, map(origin.get, ("name", "image", "wheel", "repo", "archive"))), file.get("name")))
+
+
+def predicted(pin: records.Data, site: Site) -> Staged:
+    """Where an artifact will be once it is staged. What is not resolved yet goes by its name in the inventory."""
+    known = typed(pin)
+    if isinstance(known, ImagePin):
+        return Staged(pin, known.location or known.wanted.image)
+    if isinstance(known, EnvironmentPin):
+        folder = known.location(Path(site.home))
+        return Staged(pin, str(folder if known.complete else folder.with_name("UNRESOLVED")))
+    where = str(location(Path(site.model_dir), known)) if known.complete else known.wanted.name
+    return Staged(pin, str(Path(expand_home(where, site.login_home))))
+
+
+def can_resolve(node: Node, pin: records.Data) -> bool:
+    """In check mode the tools that it takes may not be there."""
+    known = typed(pin)
+    if isinstance(known, ImagePin):
+        return bool(docker.version())
+    if isinstance(known, EnvironmentPin):
+        file, origin = known.wanted.wheel_file, known.wanted.source
+        if (file and not node.attachment(file).exists()) or (origin and origin.repo and not shutil.which("git")):
+            return known.complete
+    return known.complete or node.tool("uv").exists()
+
+
+def resolve(node: Node, pin: records.Data) -> records.Data:
+    return dict(records.dump(HANDLERS[kind_of(pin)].resolve(node, typed(pin))))
+
+
+def find(node: Node, pin: records.Data) -> Staged | None:
+    found: Staged | None = HANDLERS[kind_of(pin)].find(node, typed(pin))
+    return found
+
+
+@dataclass(frozen=True)
+class Request:
+    pin: records.Data
+    allow_downtime: bool = False
+    rehash: bool = False
+
+
+def stage(node: Node, request: Request, progress: Progress) -> Staged:
+    kind, pin = kind_of(request.pin), typed(request.pin)
+    if kind == "source":
+        return source.stage(node, pin, progress, partial(Servers(node, progress).paused, request.allow_downtime))
+    if kind == "model" and request.rehash:
+        model.distrust(node, pin)
+    staged: Staged = HANDLERS[kind].stage(node, pin, progress)
+    return staged
+
+
+def label(pin: records.Data) -> str:
+    return str(typed(pin).label or "unresolved")

@@ -1,0 +1,60 @@
+"""How a node differs from its lock. Nothing here writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from .. import records, staging
+from ..models import model
+from ..node import docker, facts
+from ..node.layout import Node
+from ..runtimes import environment
+from ..serve import changes, journal
+from ..serve.record import Record
+from ..serve.supervisors.choice import supervisor_of
+
+
+def of_node(node: Node, locked: dict[str, Record], observed: facts.Observed, rehash: bool) -> list[str]:
+    started = {name: record for name, record in locked.items() if record.state == "started"}
+    damage = {staging.identity(pin): pin for record in started.values() for pin in record.pins.values()}
+    return [
+        *of_machine(observed, facts.observe(node)),
+        *_of_services(node, started),
+        *(f"{staging.title(pin)}: {line}" for pin in damage.values() for line in _of_artifact(node, pin, rehash)),
+    ]
+
+
+def of_machine(then: facts.Observed, now: facts.Observed) -> list[str]:
+    return [
+        f"{key} was {old}, and is {new}" for key, old, new in records.differences(records.dump(then), records.dump(now))
+    ]
+
+
+def _of_services(node: Node, locked: dict[str, Record]) -> Iterator[str]:
+    supervisor, verified = supervisor_of(node), journal.read(node).current.started
+    running = changes.running(supervisor.statuses())
+    for name, record in locked.items():
+        if name not in verified:
+            yield f"{name}: the lock has it, and the node does not"
+        elif keys := [
+            key for key, _, _ in records.differences(records.dump(record), records.dump(verified[name].record))
+        ]:
+            yield f"{name}: the node's verified state differs from the lock in {', '.join(keys[:5])}"
+        if name in verified and (why := changes.deviation(verified[name], running.get(name), node)):
+            yield f"{name}: {why}"
+        yield from (f"{name}: {path} alters its unit" for path in supervisor.overrides(name))
+    yield from (
+        f"{name}: it runs, but the lock does not start it" for name in running if running[name] and name not in locked
+    )
+    yield from (f"{name}: {why}" for name, why in supervisor.unkept(verified).items())
+
+
+def _of_artifact(node: Node, pin: records.Data, rehash: bool) -> list[str]:
+    kind, known = staging.kind_of(pin), staging.typed(pin)
+    if kind == "model":
+        return [f"{name} is missing or altered" for name in model.damaged(node, known, rehash)]
+    if kind == "image":
+        return [] if docker.inspect("images", known.location) else [f"the image {known.location} is missing"]
+    folder: Path = known.location(node.home)
+    return environment.altered(folder, deep=True) if folder.exists() else [f"the environment {folder} is missing"]

@@ -1,0 +1,54 @@
+"""What each service is doing right now."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..errors import redact
+from ..health.verify import is_ready
+from ..logs.cause import cause
+from ..logs.phase import phase
+from ..node import files
+from ..node.layout import Node
+from ..serve import changes, journal
+from ..serve.journal import Entry
+from ..serve.revisions import Incident, Revision
+from ..serve.supervisors.choice import supervisor_of
+
+RECENT_LINES = 400
+
+
+@dataclass(frozen=True)
+class ServiceStatus:
+    condition: str  # ready, starting, stopped, down or unverified
+    detail: str
+    incidents: list[Incident]
+
+
+def of_node(node: Node) -> dict[str, ServiceStatus]:
+    supervisor, state = supervisor_of(node), journal.read(node).current
+    running = changes.running(supervisor.statuses())
+    strays = {name: ServiceStatus("unverified", "it is in no verified state", []) for name in running if running[name]}
+    known = {name: _of(node, entry, running.get(name)) for name, entry in state.services.items()}
+    return {**strays, **known}
+
+
+def log_of(node: Node, name: str, lines: int) -> str:
+    secrets = [value for folder in node.home.glob(f"services/{name}/*") for value in Revision(folder).secrets.values]
+    return redact(supervisor_of(node).log(name, lines=lines), secrets)
+
+
+def _of(node: Node, entry: Entry, process: changes.Running | None) -> ServiceStatus:
+    name = entry.launch.name
+    revision = Revision.of(node, name, entry.revision)
+    if not process and not entry.started:
+        condition, detail = "stopped", ""
+    elif not process:
+        condition, detail = "down", files.read(revision.halt) or cause(log_of(node, name, RECENT_LINES))
+    elif why := changes.deviation(entry, process, node) if entry.started else "it should be stopped":
+        condition, detail = "unverified", why
+    elif is_ready(entry.launch.url):
+        condition, detail = "ready", ""
+    else:
+        condition, detail = "starting", phase(log_of(node, name, RECENT_LINES))
+    return ServiceStatus(condition, detail, revision.incidents)

@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: drift_info
+short_description: Fail if a node differs from its lock
+description:
+  - Compares the machine, the units, the running processes, the environments and the weights. With C(vllm_rehash) it
+    reads all weights again.
+author: The vllm-fleet maintainers
+extends_documentation_fragment:
+  - gpufleet.vllm.common
+  - gpufleet.vllm.common.node
+"""
+
+EXAMPLES = r"""
+- name: Look for drift
+  gpufleet.vllm.drift_info:
+"""
+
+RETURN = r"""
+drift:
+  description: One line for each difference.
+  type: list
+  elements: str
+  returned: always
+"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import adapter, records
+from ..module_utils.node.facts import Observed
+from ..module_utils.node.layout import Node
+from ..module_utils.serve.record import Record
+from ..module_utils.upkeep import drift
+
+# The action plugin takes these from the lock and from the host's variables.
+OPTIONS = {
+    "pins": {"type": "dict", "required": True},
+    "observed": {"type": "dict", "required": True},
+    "rehash": {"type": "bool", "default": False},
+}
+
+
+def compare(module: AnsibleModule, node: Node) -> dict[str, Any]:
+    locked = {name: records.load(Record, record) for name, record in module.params["pins"].items()}
+    return {
+        "drift": drift.of_node(node, locked, records.load(Observed, module.params["observed"]), module.params["rehash"])
+    }
+
+
+if __name__ == "__main__":
+    adapter.run(OPTIONS, compare)

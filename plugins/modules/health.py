@@ -1,0 +1,121 @@
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: health
+short_description: Prove a server with real requests
+description:
+  - Checks the model's name and context length, a completion, streaming and the key, and tool calls and the reasoning
+    split where they are configured. Embedding and reranking servers get their own request.
+  - Takes either the node's own services or any URL. Without both, it checks all the services that the node has
+    started.
+author: The vllm-fleet maintainers
+extends_documentation_fragment:
+  - gpufleet.vllm.common
+  - gpufleet.vllm.common.node
+options:
+  services:
+    description: Services of this node. Their addresses, keys and flags are known to it.
+    type: list
+    elements: str
+  url:
+    description: Any vLLM server, as the node reaches it.
+    type: str
+  api_key:
+    description: The key for O(url).
+    type: str
+  model:
+    description: The name that O(url) must serve.
+    type: str
+  args:
+    description: The flags of O(url), with dashes, which say what to expect of it.
+    type: dict
+    default: {}
+  skip:
+    description: Checks of O(url) to leave out.
+    type: list
+    elements: str
+    default: []
+  quick:
+    description: Ask only for the list of models and for one token.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Verify this node's services
+  gpufleet.vllm.health:
+
+- name: Verify another server
+  gpufleet.vllm.health:
+    url: http://127.0.0.1:8000
+    model: coder
+    args: {max-model-len: 32K, enable-auto-tool-choice: true}
+"""
+
+RETURN = r"""
+reports:
+  description: By service or URL, the C(checks) with their status and detail, and the C(sampling) parameters with
+    their sources.
+  type: dict
+  returned: always
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import adapter, records
+from ..module_utils.description.spec import Health
+from ..module_utils.errors import FleetError
+from ..module_utils.health import CHECK_NAMES
+from ..module_utils.health.expectation import expect
+from ..module_utils.health.verify import Report, verify
+from ..module_utils.node.layout import Node
+from ..module_utils.serve import journal
+from ..module_utils.serve.revisions import Revision
+
+OPTIONS = {
+    "services": {"type": "list", "elements": "str"},
+    "url": {"type": "str"},
+    "api_key": {"type": "str", "no_log": True},
+    "model": {"type": "str"},
+    "args": {"type": "dict", "default": {}},
+    "skip": {"type": "list", "elements": "str", "default": [], "choices": CHECK_NAMES},
+    "quick": {"type": "bool", "default": False},
+}
+
+
+def check(module: AnsibleModule, node: Node) -> dict[str, Any]:
+    params = module.params
+    if url := params["url"]:
+        expectation = expect(
+            [params["model"]] if params["model"] else [], params["args"], params["skip"], Health.request_timeout
+        )
+        reports = {
+            url: verify(url.rstrip("/").removesuffix("/v1"), expectation, params["api_key"] or "", params["quick"])
+        }
+    else:
+        reports = of_services(node, params["services"], params["quick"])
+    if failures := [f"{name}: {failure}" for name, report in reports.items() for failure in report.failures]:
+        advice = [] if url else ["It was left running. See playbooks/logs.yml; -e vllm_restart=NAME restarts it."]
+        module.fail_json(msg="\n".join([*failures, *advice]), reports=records.dump(reports))
+    return {"reports": reports}
+
+
+def of_services(node: Node, names: list[str] | None, quick: bool) -> dict[str, Report]:
+    started = journal.read(node).current.started
+    names = list(started) if names is None else names
+    if unknown := [name for name in names if name not in started]:
+        raise FleetError(f"This node has not started {', '.join(unknown)}. It has: {', '.join(started) or 'nothing'}.")
+
+    def one(name: str) -> Report:
+        launch, key = started[name].launch, Revision.of(node, name, started[name].revision).api_key
+        return verify(launch.url, launch.expectation, key, quick, model_folder=launch.models["model"])
+
+    with ThreadPoolExecutor(max_workers=16) as pool:
+        return dict(zip(names, pool.map(one, names), strict=True))
+
+
+if __name__ == "__main__":
+    adapter.run(OPTIONS, check, mutually_exclusive=[("services", "url")])

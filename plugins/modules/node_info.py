@@ -1,0 +1,65 @@
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: node_info
+short_description: Inspect a node
+description:
+  - Reads the hardware, the journal, and which of the current state's runtimes and models are whole. It reads no
+    weights.
+  - If an earlier run's switch is under way, it waits for that.
+author: The vllm-fleet maintainers
+extends_documentation_fragment:
+  - gpufleet.vllm.common
+  - gpufleet.vllm.common.node
+options:
+  agent:
+    description: The version of the collection's code that the node should have. It is filled in for you.
+    type: str
+  previous:
+    description: Also return the state before the current one.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Inspect the node
+  gpufleet.vllm.node_info:
+  register: node
+"""
+
+RETURN = r"""
+inspection:
+  description: C(observed) as in the lock, the C(current) state, what is C(staged), and which tools are C(lacking).
+  type: dict
+  returned: success
+"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import adapter, staging
+from ..module_utils.node import facts, jobs, tools
+from ..module_utils.node.layout import Node
+from ..module_utils.serve import journal
+
+
+def inspect(module: AnsibleModule, node: Node) -> dict[str, Any]:
+    switching = [name for name in jobs.running(node) if name.startswith("switch-")]  # before the journal that it writes
+    states = journal.read(node)
+    pins = {
+        staging.identity(pin): pin for entry in states.current.started.values() for pin in entry.record.pins.values()
+    }
+    inspection = {
+        "observed": facts.observe(node),
+        "current": states.current,
+        "previous": states.previous if module.params["previous"] else None,
+        "staged": {name: found for name, pin in pins.items() if (found := staging.find(node, pin))},
+        "lacking": tools.lacking(node, tools.Needs(module.params["agent"], user=True)),
+        "switching": switching,
+    }
+    return {"inspection": inspection}
+
+
+if __name__ == "__main__":
+    adapter.run({"agent": {"type": "str"}, "previous": {"type": "bool", "default": False}}, inspect)

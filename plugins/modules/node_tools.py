@@ -1,0 +1,86 @@
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: node_tools
+short_description: Install what the collection needs on a node
+description:
+  - Installs the collection's own code, uv, huggingface_hub and supervisord under C(vllm_home), and whatever of the
+    rest is missing. Pass the result to M(gpufleet.vllm.wait).
+author: The vllm-fleet maintainers
+extends_documentation_fragment:
+  - gpufleet.vllm.common
+  - gpufleet.vllm.common.node
+options:
+  packages:
+    description: Debian packages.
+    type: list
+    elements: str
+    default: []
+  docker:
+    description: Whether Docker is needed. The distribution's is installed where there is none.
+    type: bool
+    default: false
+  user:
+    description: Whether the account that servers run as is needed.
+    type: bool
+    default: false
+  agent:
+    description: The version of the collection's code. It is filled in for you.
+    type: str
+  archive:
+    description: That code. It is filled in for you.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Install the tools
+  gpufleet.vllm.node_tools:
+    docker: true
+  register: launched
+"""
+
+RETURN = r"""
+lacking:
+  description: What was missing.
+  type: list
+  elements: str
+  returned: success
+jobs:
+  description: The job that installs it.
+  type: dict
+  returned: success
+"""
+
+import sys
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import adapter
+from ..module_utils.node import jobs, tools
+from ..module_utils.node.layout import Node
+
+OPTIONS = {
+    "packages": {"type": "list", "elements": "str", "default": []},
+    "docker": {"type": "bool", "default": False},
+    "user": {"type": "bool", "default": False},
+    "agent": {"type": "str"},
+    "archive": {"type": "str", "no_log": True},  # not secret, but too long for a log
+}
+
+
+def install(module: AnsibleModule, node: Node) -> dict[str, Any]:
+    params = module.params
+    needs = tools.Needs(params["agent"], params["packages"], params["docker"], params["user"], sys.executable)
+    lacking, started = tools.lacking(node, needs), {}
+    if not module.check_mode:
+        if "agent" in lacking:
+            tools.install_agent(node, params["agent"], params["archive"])
+        if set(lacking) - {"agent"}:
+            started["tools"] = jobs.start(node, "tools", needs, "")
+    diff = adapter.change(module, "installed tools", "", "".join(f"{name}\n" for name in lacking))
+    return {"changed": bool(lacking), "lacking": lacking, "jobs": started, "diff": diff}
+
+
+if __name__ == "__main__":
+    adapter.run(OPTIONS, install)

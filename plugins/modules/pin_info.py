@@ -1,0 +1,66 @@
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: pin_info
+short_description: Resolve tags, branches and version ranges to pins
+description:
+  - Asks registries, indexes and the hub from the node, so with its mirrors and for its platform. Nothing is
+    downloaded.
+author: The vllm-fleet maintainers
+extends_documentation_fragment:
+  - gpufleet.vllm.common
+  - gpufleet.vllm.common.node
+options:
+  pins:
+    description: Pins to complete, under names of your choice. Complete ones come back as they are.
+    type: dict
+    default: {}
+  models:
+    description: Models in the form of C(vllm_models).
+    type: list
+    elements: raw
+    default: []
+  observed:
+    description: From M(gpufleet.vllm.node_info). With it, hosts of one platform share each answer within a run.
+    type: dict
+"""
+
+EXAMPLES = r"""
+- name: Resolve a model
+  gpufleet.vllm.pin_info:
+    models: [HuggingFaceTB/SmolLM2-135M-Instruct]
+  register: resolved
+"""
+
+RETURN = r"""
+pins:
+  description: The pins by kind (C(image), C(environment), C(source), C(model)), then by name.
+  type: dict
+  returned: success
+"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import adapter, staging
+from ..module_utils.node.layout import Node
+
+OPTIONS = {
+    "pins": {"type": "dict", "default": {}},
+    "models": {"type": "list", "elements": "raw", "default": []},  # this and the next are the action plugin's
+    "observed": {"type": "dict"},
+}
+
+
+def resolve(module: AnsibleModule, node: Node) -> dict[str, Any]:
+    pins = module.params["pins"]
+    unknown = [name for name, pin in pins.items() if module.check_mode and not staging.can_resolve(node, pin)]
+    return {
+        "pins": {name: pin if name in unknown else staging.resolve(node, pin) for name, pin in pins.items()},
+        "unknown": unknown,
+    }
+
+
+if __name__ == "__main__":
+    adapter.run(OPTIONS, resolve)

@@ -1,0 +1,114 @@
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: serve_unit
+short_description: Render each service's unit
+description:
+  - Renders a systemd unit, or a script for supervisord, for each of the host's C(vllm_services), and stores its
+    secrets where only its user can read them.
+  - Nothing is started or enabled. M(gpufleet.vllm.switch) does that.
+author: The vllm-fleet maintainers
+extends_documentation_fragment:
+  - gpufleet.vllm.common
+  - gpufleet.vllm.common.node
+options:
+  plan:
+    description: From M(gpufleet.vllm.plan).
+    type: dict
+    required: true
+  resolved:
+    description: The pins from M(gpufleet.vllm.pin_info), from which check mode predicts.
+    type: dict
+    default: {}
+  staged:
+    description: The artifacts from M(gpufleet.vllm.wait).
+    type: dict
+    default: {}
+"""
+
+EXAMPLES = r"""
+- name: Render the units
+  gpufleet.vllm.serve_unit:
+    plan: "{{ planned.plan }}"
+    staged: "{{ staged.done }}"
+  register: units
+"""
+
+RETURN = r"""
+order:
+  description: What to ask of M(gpufleet.vllm.switch).
+  type: dict
+  returned: success
+kept:
+  description: For M(gpufleet.vllm.lock), the records of the services that do not start.
+  type: dict
+  returned: success
+absent:
+  description: For M(gpufleet.vllm.lock), the services to drop.
+  type: list
+  elements: str
+  returned: success
+notes:
+  description: The pins that move, each from old to new.
+  type: list
+  elements: str
+  returned: success
+interrupts:
+  description: The served names that the switch will take down for a while.
+  type: list
+  elements: str
+  returned: success
+"""
+
+import json
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import adapter, records
+from ..module_utils.description.spec import Secrets
+from ..module_utils.node.layout import Node
+from ..module_utils.serve import changes, journal, revisions, units
+from ..module_utils.serve.launch import Launch
+from ..module_utils.serve.record import Record
+from ..module_utils.serve.supervisors.choice import supervisor_of
+
+# What the action plugin makes of the documented options.
+OPTIONS = {
+    "services": {"type": "dict", "required": True},
+    "secrets": adapter.SECRET_JSON,
+    "absent": {"type": "list", "elements": "str", "default": []},
+    "restart": {"type": "dict", "default": {}},
+}
+
+
+def render(module: AnsibleModule, node: Node) -> dict[str, Any]:
+    params, current = module.params, journal.read(node).current
+    entries = {name: entry.stopped() for name, entry in current.services.items() if name not in params["absent"]}
+    for name, wanted in params["services"].items():
+        launch, secrets = (
+            records.load(Launch, wanted["launch"]),
+            records.load(Secrets, json.loads(params["secrets"])[name]),
+        )
+        revision = revisions.name_for(node, launch, secrets)
+        unit = units.render(launch, node, revision, node.supervisor)
+        entries[name] = journal.Entry(launch, revision, unit, records.load(Record, wanted["record"]))
+        if not module.check_mode:
+            revisions.Revision.of(node, name, revision).prepare(launch, secrets)
+    before, after = (
+        {name: entry.unit for name, entry in group.items() if entry.started} for group in (current.services, entries)
+    )
+    diff = [
+        item
+        for name in {**before, **after}
+        for item in adapter.change(module, name, before.get(name, ""), after.get(name, ""))
+    ]
+    running = changes.running(supervisor_of(node).statuses())
+    stopping = changes.decide(entries, current, running, params["restart"], node).stop
+    serving = [current.started[name] for name in stopping if name in current.started and running[name]]
+    interrupts = sorted({served for entry in serving for served in entry.launch.expectation.names})
+    return {"changed": before != after, "diff": diff, "services": entries, "interrupts": interrupts}
+
+
+if __name__ == "__main__":
+    adapter.run(OPTIONS, render)

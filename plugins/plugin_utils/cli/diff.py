@@ -1,0 +1,57 @@
+"""vllm-fleet diff: how two nodes' locks differ."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+from typing import Any
+
+from ...module_utils.description.reading import way_out
+from ...module_utils.errors import FleetError
+from .. import comparison, lock, table
+from ..inventory import Inventory
+from .options import add_inventory_options, open_inventory
+
+HELP = "Show how two nodes' locks differ, first what bears on speed."
+WIDEST = 48
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_inventory_options(parser)
+    parser.add_argument("first", metavar="A")
+    parser.add_argument("second", metavar="B")
+    parser.add_argument("--json", action="store_true", help="print a list of {key, first, second, bears_on_speed}")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    inventory, hosts = open_inventory(arguments), (arguments.first, arguments.second)
+    found = comparison.between(*(_lock_of(inventory, host) for host in hosts))
+    if arguments.json:
+        print(json.dumps([dataclasses.asdict(difference) for difference in found], indent=2))
+        return 0
+    for title, on_speed in (("bears on speed", True), ("other differences", False)):
+        rows = [
+            {title: item.key, f"a: {hosts[0]}": _short(item.first), f"b: {hosts[1]}": _short(item.second)}
+            for item in found
+            if item.bears_on_speed == on_speed
+        ]
+        if rows:
+            print(table.render(rows), end="\n\n")
+    if not found:
+        print(f"The locks of {hosts[0]} and {hosts[1]} do not differ.")
+    return 0
+
+
+def _lock_of(inventory: Inventory, host: str) -> lock.Lock:
+    if host not in inventory.hosts:
+        raise FleetError(f"{host} is not a host of the inventory.{way_out(host, inventory.hosts)}")
+    found = lock.read(lock.path_of(host, inventory.variables(host).get("inventory_dir")))
+    if not found:
+        raise FleetError(f"{host} has no lock yet. Run site.yml on it first.")
+    return found
+
+
+def _short(value: Any) -> str:
+    text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+    return text if len(text) <= WIDEST else text[: WIDEST - 3] + "..."

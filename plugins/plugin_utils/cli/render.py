@@ -1,0 +1,77 @@
+"""vllm-fleet render: what would run on a host."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...module_utils import staging
+from ...module_utils.description.reading import way_out
+from ...module_utils.description.spec import Settings
+from ...module_utils.errors import FleetError
+from ...module_utils.node.facts import Site
+from ...module_utils.node.layout import Layout, expand_home
+from ...module_utils.serve import launch, units
+from .. import lock, planning
+from ..inventory import Inventory, describe_host
+from .options import add_inventory_options, open_inventory
+
+HELP = "Show what would run on a host: each service's arguments, environment and unit."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_inventory_options(parser)
+    parser.add_argument("host")
+    parser.add_argument("--json", action="store_true", help="print {SERVICE: {argv, env, unit}}")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    shown = render(open_inventory(arguments), arguments.host)
+    if arguments.json:
+        print(json.dumps(shown, indent=2))
+        return 0
+    for name, service in shown.items():
+        print(f"==> {name}: vllm serve {shlex.join(service['argv'])}\n\n{service['unit']}")
+    if not shown:
+        print(f"{arguments.host} has no started service.")
+    return 0
+
+
+def render(inventory: Inventory, host: str) -> dict[str, dict[str, Any]]:
+    """What the lock does not pin yet goes by its name in the inventory. Secrets are left out."""
+    if host not in inventory.hosts:
+        raise FleetError(f"{host} is not a host of the inventory.{way_out(host, inventory.hosts)}")
+    description, findings = describe_host(host, inventory.variables)
+    if errors := [str(finding) for finding in findings if finding.level == "error"]:
+        raise FleetError("\n".join(errors))
+    print(*(f"warning: {finding}\n" for finding in findings), sep="", end="", file=sys.stderr)
+    own, like = (
+        lock.read(lock.path_of(name, inventory.variables(name).get("inventory_dir"))) if name else None
+        for name in (host, description.like)
+    )
+    site = _site(description.settings, own.observed.site if own else Site())
+    known = {**(own.pins if own else {}), **(like.pins if like else {})}
+    shown = {}
+    for name, pins in planning.choose(description, known, None).pins.items():
+        staged = {slot: staging.predicted(pin, site) for slot, pin in pins.items()}
+        built = launch.build(description.services[name], description.secrets[name], staged, site)
+        unit = units.render(built, Layout(Path(site.home)), built.revision, site.supervisor)
+        shown[name] = {"argv": built.argv, "env": built.env, "unit": unit}
+    return shown
+
+
+def _site(settings: Settings, seen: Site) -> Site:
+    """The node as it was last seen, under what the inventory says now."""
+    home = expand_home(settings.home, seen.login_home) or seen.home
+    return replace(
+        seen,
+        home=home,
+        model_dir=expand_home(settings.model_dir, seen.login_home) or f"{home}/models",
+        user=settings.user or seen.user,
+        supervisor=seen.supervisor if settings.supervisor == "auto" else settings.supervisor,
+    )

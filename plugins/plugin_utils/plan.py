@@ -1,0 +1,73 @@
+"""What one task of site.yml hands to the next. It is registered, and so may be printed: it holds no secrets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ..module_utils import records, staging
+from ..module_utils.artifacts import Staged
+from ..module_utils.description.spec import Attachment, Description, EnvironmentWant
+from ..module_utils.node.facts import Observed
+from ..module_utils.serve.journal import State
+from ..module_utils.serve.record import Record
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """The result of node_info."""
+
+    observed: Observed
+    current: State
+    staged: dict[str, Staged] = field(default_factory=dict)  # of the current state's pins, by their identity
+    lacking: list[str] = field(default_factory=list)
+    switching: list[str] = field(default_factory=list)
+    previous: State | None = None
+
+
+@dataclass(frozen=True)
+class Upload:
+    source: str
+    folder: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    observed: Observed
+    after: int  # the number of the node's state
+    based_on: str
+    slots: dict[str, dict[str, str]]  # each started service's artifacts, by slot
+    staged: dict[str, Staged]
+    unstaged: dict[str, records.Data]
+    uploads: list[Upload]
+    needs: records.Data | None
+    kept: dict[str, Record]  # of the services that do not start, which keep their pins
+    absent: list[str]
+
+
+def attachments(pins: dict[str, records.Data]) -> list[Attachment]:
+    wants = [staging.typed(pin).wanted for pin in pins.values()]
+    found = [file for want in wants if isinstance(want, EnvironmentWant) for file in want.attachments]
+    return list(dict.fromkeys(found))
+
+
+def needs(description: Description, unstaged: dict[str, records.Data], node: Inspection) -> records.Data | None:
+    """The options of node_tools, or None if the node has all that this run needs."""
+    packages: set[str] = set()
+    for want in (staging.typed(pin).wanted for pin in unstaged.values()):
+        if not isinstance(want, EnvironmentWant):
+            continue
+        if node.observed.site.has_gpus:  # Triton compiles C against Python's headers at every first start
+            packages |= {"gcc", "libc6-dev", "python3-dev"}
+        if want.source:
+            packages |= set(want.source.system_packages)
+        if any("git+" in item for item in (want.wheel, *want.packages)) or (
+            want.source and (want.source.repo or want.source.patches)
+        ):
+            packages.add("git")
+    started = [service for service in description.services.values() if service.state == "started"]
+    user = any(service.runtime.environment and not service.user for service in started)
+    lacking = [item for item in node.lacking if user or not item.startswith("user ")]
+    if not unstaged and not (lacking and (started or node.current.services)):
+        return None
+    return {"packages": sorted(packages), "docker": "image" in map(staging.kind_of, unstaged.values()), "user": user}

@@ -1,0 +1,117 @@
+"""Which pin each runtime and model gets in this run, from the inventory, the locks and the node's journal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..module_utils import records, staging
+from ..module_utils.description.spec import Description, EnvironmentWant, Orders, Service
+from ..module_utils.errors import FleetError
+from ..module_utils.serve.journal import State
+from ..module_utils.serve.launch import RUNTIME
+from ..module_utils.serve.record import settings_of
+from . import lock
+from .lock import Lock, Records
+
+Pins = dict[str, dict[str, records.Data]]  # by service, then by slot
+
+
+@dataclass(frozen=True)
+class Original:
+    """The host that vllm_like names."""
+
+    host: str
+    description: Description
+    lock: Lock | None
+
+
+@dataclass(frozen=True)
+class Choice:
+    pins: Pins = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def wants(service: Service) -> dict[str, records.Data]:
+    """A service's unresolved pins, by slot."""
+    runtime = service.runtime.image or service.runtime.environment or EnvironmentWant()
+    return {slot: {"wanted": records.dump(want)} for slot, want in {RUNTIME: runtime, **service.models}.items()}
+
+
+def known_good(locked: Lock | None, state: State, prefer: str) -> Records:
+    """The lock, unless the node has finished a switch that no controller saw."""
+    pins = locked.pins if locked else {}
+    from_node = lock.merged(pins, state, [])
+    if not state.number or from_node == pins or prefer == "lock":
+        return pins
+    if not locked or prefer == "node" or (not state.recorded and state.based_on == lock.fingerprint(locked)):
+        return from_node
+    if state.recorded:
+        return pins
+    found = records.differences(records.dump(pins), records.dump(from_node))
+    lines = [f"  {key}: lock {mine}, node {theirs}"[:200] for key, mine, theirs in found if ".final." not in key]
+    raise FleetError(
+        "\n".join([f"Both have changed: the lock, and the node in an unrecorded switch at {state.time}.", *lines[:20]])
+        + "\nChoose with -e vllm_prefer=lock or -e vllm_prefer=node."
+    )
+
+
+def choose(description: Description, known: Records, original: Original | None) -> Choice:
+    choice, orders = Choice(), description.orders
+    if original and not original.lock:
+        raise FleetError(f"vllm_like: {original.host} has no lock yet. Run site.yml on {original.host} first.")
+    for name, service in description.services.items():
+        if service.state != "started":
+            continue
+        choice.pins[name] = {}
+        for slot, want in wants(service).items():
+            updating = is_updated(orders, name, slot)
+            if original and (pin := _from_original(original, name, slot, want)):
+                if updating:
+                    choice.warnings.append(f"{name}.{slot} follows the lock of {original.host}; update it there.")
+            else:
+                # Its own pin first, then another service's: one image or model should not become two by accident.
+                owners = [] if updating else sorted(known, key=lambda owner: owner != name)
+                pin = next((pin for owner in owners for pin in known[owner].pins.values() if _fits(pin, want)), want)
+            choice.pins[name][slot] = pin
+    return choice
+
+
+def unpinned(description: Description, locked: Lock | None, choice: Choice) -> Iterator[str]:
+    """What vllm_locked refuses. A first copy of another host has no lock yet, and needs only that host's pins."""
+    own = locked.pins if locked else {}
+    is_first_copy = bool(description.like) and not locked
+    for name, slots in choice.pins.items():
+        for slot, pin in slots.items():
+            pinned = pin.keys() != {"wanted"} if is_first_copy else name in own and own[name].pins.get(slot) == pin
+            if not pinned:
+                yield f"{name}.{slot} ({staging.title(pin)}) is not pinned"
+        if name in own:
+            found = records.differences(own[name].settings, settings_of(description.services[name]))
+            yield from (f"{name}.{key} is {new}, and the lock has {old}" for key, old, new in found)
+    for name, record in own.items():
+        if (record.state == "started") != (name in choice.pins):
+            yield f"{name} is {record.state} in the lock, but not in the inventory"
+
+
+def is_updated(orders: Orders, service: str, slot: str) -> bool:
+    part = RUNTIME if slot == RUNTIME else "model"
+    return bool({"all", f"all.{part}", service, f"{service}.{part}"} & set(orders.update))
+
+
+def _fits(pin: records.Data, want: records.Data) -> bool:
+    return bool(pin["wanted"] == want["wanted"])
+
+
+def _from_original(original: Original, name: str, slot: str, want: records.Data) -> records.Data | None:
+    """None for what this host overrides or adds."""
+    assert original.lock
+    record, service = original.lock.pins.get(name), original.description.services.get(name)
+    if record and slot in record.pins and _fits(record.pins[slot], want):
+        return record.pins[slot]
+    if service and service.state != "absent" and wants(service).get(slot) == want:
+        raise FleetError(
+            f"vllm_like: the lock of {original.host} does not pin {staging.title(want)} for {name}. "
+            f"Run site.yml on {original.host} first."
+        )
+    return None

@@ -1,0 +1,32 @@
+"""The short table that ends a run."""
+
+from __future__ import annotations
+
+from ..module_utils import staging
+from ..module_utils.node.ports import EVERY_ADDRESS
+from ..module_utils.serve.journal import Entry
+
+Row = dict[str, str]
+
+
+def row(host: str, address: str, entry: Entry, **more: str) -> Row:
+    """`address` is how others reach the host."""
+    launch, record = entry.launch, entry.record
+    return {
+        "host": host,
+        "service": launch.name,
+        "url": launch.url_at(address if launch.host in EVERY_ADDRESS else launch.host) + "/v1" if entry.started else "",
+        "model": launch.expectation.names[0],
+        "pin": f"{staging.label(record.runtime)}, {staging.label(record.models['model'])}",
+        **more,
+    }
+
+
+def render(rows: list[Row]) -> str:
+    columns = list({column: None for cells in sorted(rows, key=len, reverse=True) for column in cells})
+    lines = [
+        [column.upper() for column in columns],
+        *([cells.get(column) or "-" for column in columns] for cells in rows),
+    ]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in lines)

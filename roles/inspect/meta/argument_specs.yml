@@ -1,0 +1,27 @@
+---
+# Raw options are judged by the collection's own reader, which names the key and the way out.
+argument_specs:
+  main:
+    short_description: Validate a host's description, inspect its node and choose the pins
+    options:
+      vllm_runtimes:
+        description: Runtimes by name, each with one of image, wheel and source.
+        type: raw
+      vllm_profiles:
+        description: Reusable pieces of a service, by name.
+        type: raw
+      vllm_services:
+        description: The services of this host, by name.
+        type: raw
+      vllm_like:
+        description: A host whose services and locked pins this one takes.
+        type: raw
+      vllm_update:
+        description: The pins to move forward, as all, NAME, NAME.runtime or NAME.model.
+        type: raw
+      vllm_locked:
+        description: Refuse whatever the lock does not pin.
+        type: raw
+      vllm_prefer:
+        description: Which side wins when both the lock and the node have changed, lock or node.
+        type: raw

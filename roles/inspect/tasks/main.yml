@@ -1,0 +1,18 @@
+---
+- name: Validate the description
+  gpufleet.vllm.description:
+  register: __vllm_described
+  any_errors_fatal: true
+
+- name: Leave a host that is no vLLM node alone
+  ansible.builtin.meta: end_host
+  when: not __vllm_described.is_node
+
+- name: Inspect the node
+  gpufleet.vllm.node_info:
+  register: __vllm_node
+
+- name: Choose the pins
+  gpufleet.vllm.plan:
+    inspection: "{{ __vllm_node.inspection }}"
+  register: __vllm_planned

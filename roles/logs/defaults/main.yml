@@ -1,0 +1,3 @@
+---
+vllm_logs_service: ""
+vllm_logs_lines: 100

@@ -1,0 +1,2 @@
+---
+vllm_allow_delete: false

@@ -1,0 +1,15 @@
+---
+# Raw options are judged by the collection's own reader, which names the key and the way out.
+argument_specs:
+  main:
+    short_description: Turn tags, branches and version ranges into pins
+    options:
+      vllm_environment:
+        description: Variables for downloads and builds, such as proxies and mirrors.
+        type: raw
+      vllm_registries:
+        description: A username and a password for each private registry.
+        type: raw
+      vllm_hf_token:
+        description: The token for gated and private models.
+        type: raw

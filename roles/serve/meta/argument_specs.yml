@@ -1,0 +1,15 @@
+---
+# Raw options are judged by the collection's own reader, which names the key and the way out.
+argument_specs:
+  main:
+    short_description: Render the units and switch to them
+    options:
+      vllm_restart:
+        description: The services to restart although nothing has changed.
+        type: raw
+      vllm_replace:
+        description: Stop someone else's server that holds the port or the GPU.
+        type: raw
+      vllm_keep_failed:
+        description: Leave a server that fails as it is, and restore nothing.
+        type: raw

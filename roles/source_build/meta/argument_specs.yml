@@ -1,0 +1,15 @@
+---
+# Raw options are judged by the collection's own reader, which names the key and the way out.
+argument_specs:
+  main:
+    short_description: Build and install source runtimes
+    options:
+      vllm_environment:
+        description: Variables for downloads and builds, such as proxies and mirrors.
+        type: raw
+      vllm_rehash:
+        description: Read all weights again, and look for edited files in environments.
+        type: raw
+      vllm_allow_downtime:
+        description: Let a build stop the servers when there is too little memory beside them.
+        type: raw

@@ -1,0 +1,4 @@
+---
+- name: Print the table  # noqa: run-once[task]
+  gpufleet.vllm.summary:
+  run_once: true

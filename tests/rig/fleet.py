@@ -1,0 +1,128 @@
+"""A user's inventory in a folder of its own, and the playbooks that they would run on it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from tests.rig import machine
+
+BIN = Path(sys.executable).parent
+ENVIRONMENT = {
+    "ANSIBLE_CONFIG": str(machine.CHECKOUT / "ansible.cfg"),
+    "ANSIBLE_COLLECTIONS_PATH": str(machine.CHECKOUT / "collections"),
+    "ANSIBLE_NOCOLOR": "1",
+    "ANSIBLE_FORCE_COLOR": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+class Verbatim(str):
+    """Text that Ansible must not template."""
+
+
+class Dumper(yaml.SafeDumper):
+    pass
+
+
+Dumper.add_representer(Verbatim, lambda dumper, text: dumper.represent_scalar("!unsafe", str(text)))
+
+
+@dataclass(frozen=True)
+class Run:
+    rc: int
+    output: str
+
+    def __contains__(self, text):
+        """Ansible folds long lines."""
+        return " ".join(text.split()) in " ".join(self.output.split())
+
+    def __repr__(self):
+        return self.output[-6000:]
+
+    @property
+    def changed(self):
+        recap = self.output.partition("PLAY RECAP")[2]
+        return sum(int(word.removeprefix("changed=")) for word in recap.split() if word.startswith("changed="))
+
+
+class Fleet:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+
+    def add(self, host, user="root", **variables):
+        inventory = self.folder / "hosts.yml"
+        hosts = yaml.safe_load(inventory.read_text())["all"]["hosts"] if inventory.exists() else {}
+        self._write(inventory, {"all": {"hosts": {**hosts, host.name: host.ansible_vars(user)}}})
+        self.set(host, **variables)
+
+    def set(self, host, **variables):
+        """Each replaces the host's variable of that name, and None removes it."""
+        for name, value in variables.items():
+            path = self.folder / "host_vars" / host.name / f"{name}.yml"
+            path.unlink(missing_ok=True)
+            if value is not None:
+                self._write(path, {name: value})
+
+    def get(self, host, name):
+        return yaml.safe_load((self.folder / "host_vars" / host.name / f"{name}.yml").read_text())[name]
+
+    def lock_path(self, host):
+        return self.folder / ".locks" / f"{host.name}.yml"
+
+    def lock(self, host):
+        return yaml.load(self.lock_path(host).read_text(), yaml.CSafeLoader)
+
+    def launch(self, playbook, *words, **extra):
+        """In a session of its own, so that `kill` gets all of it."""
+        path = machine.CHECKOUT / ("site.yml" if playbook == "site" else f"playbooks/{playbook}.yml")
+        limit = ",".join(word.name for word in words if not isinstance(word, str))
+        options = [*(word for word in words if isinstance(word, str)), *(["-l", limit] if limit else [])]
+        return subprocess.Popen(
+            [BIN / "ansible-playbook", "-i", self.folder, path, *options, "-e", json.dumps(extra)],
+            env=environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def run(self, playbook, *words, fails=False, **extra):
+        """`words` are hosts to limit the run to, and options. It must end as `fails` says."""
+        process = self.launch(playbook, *words, **extra)
+        run = Run(*reversed((process.communicate(timeout=1500)[0], process.returncode)))
+        assert bool(run.rc) == fails, run
+        assert "Traceback" not in run.output, run
+        return run
+
+    def cli(self, command, *words):
+        argv = [BIN / "vllm-fleet", command, "-i", self.folder, *words]
+        return subprocess.run(argv, env=environment(), capture_output=True, text=True, check=True).stdout
+
+    def _write(self, path, data):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(yaml.dump(data, Dumper=Dumper))
+
+
+def environment():
+    """Without Molecule's settings for Ansible, and with bytecode caches, as a user has it."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("ANSIBLE_", "PYTHONDONT"))}
+    return {**kept, **ENVIRONMENT}
+
+
+def kill(process):
+    """As when the laptop's lid closes: no clean-up at all."""
+    workers = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True, text=True).stdout.split()
+    for pid in (process.pid, *map(int, workers)):  # each worker has a process group of its own
+        try:
+            os.killpg(pid, signal.SIGKILL)
+        except ProcessLookupError:
+            continue
+    process.wait()
+    process.stdout.close()
