@@ -1,5 +1,9 @@
 # Every target sets up what it needs in .venv.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Or Ansible holds its progress back from a pipe.
+export PYTHONUNBUFFERED := 1
+# ansible-core imports a deprecated name from cryptography at every start.
+export PYTHONWARNINGS := ignore:DSA is deprecated
 
 SCENARIOS := $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml))
 DEMO := .venv/bin/ansible-playbook -i inventories/demo site.yml
@@ -7,7 +11,7 @@ QUESTION := {"messages": [{"role": "user", "content": "What is the weather in Pa
 	"tools": [{"type": "function", "function": {"name": "get_weather", "description": "Get the weather in a city", \
 	"parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}}}]}
 
-.PHONY: help demo demo-stop test lint unit scenarios scenario test-all bench
+.PHONY: help demo demo-stop test lint unit packaging scenarios scenario test-all bench
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -22,7 +26,7 @@ demo: .venv/.product ## Serve a small model on 127.0.0.1:8000
 demo-stop: .venv/.product ## Stop the demo, and keep its downloads
 	$(DEMO) -e demo_state=stopped
 
-test: lint unit scenarios ## All that CI runs
+test: lint unit packaging scenarios ## All that CI runs
 
 lint: .venv/.dev ## ruff, mypy and ansible-lint
 	.venv/bin/ruff check
@@ -32,6 +36,9 @@ lint: .venv/.dev ## ruff, mypy and ansible-lint
 
 unit: .venv/.dev ## The unit tests
 	.venv/bin/pytest
+
+packaging: .venv/.dev ## Install the collection in each of its forms
+	.venv/bin/pytest tests/packaging
 
 scenarios: .venv/.dev ## Every Molecule scenario
 	set -e; for name in $(SCENARIOS); do .venv/bin/molecule test -s $$name; done

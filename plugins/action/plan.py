@@ -29,6 +29,7 @@ class ActionModule(Action):
         self._warn(choice, locked, original, node)
 
         pins = {staging.identity(pin): pin for slots in choice.pins.values() for pin in slots.values()}
+        slots = {name: {slot: staging.identity(pin) for slot, pin in own.items()} for name, own in choice.pins.items()}
         staged = {name: item for name, item in node.staged.items() if name in pins and not description.orders.rehash}
         unstaged = {name: pin for name, pin in pins.items() if name not in staged}
         layout = Layout(Path(node.observed.site.home))
@@ -36,12 +37,10 @@ class ActionModule(Action):
             observed=node.observed,
             after=node.current.number,
             based_on=lock.fingerprint(locked),
-            slots={
-                name: {slot: staging.identity(pin) for slot, pin in slots.items()}
-                for name, slots in choice.pins.items()
-            },
+            slots=slots,
             staged=staged,
             unstaged=unstaged,
+            owners={key: name for name, keys in slots.items() for key in keys.values() if key in unstaged},
             uploads=[
                 Upload(description.attachments[file.sha256], str(layout.attachment(file).parent), file.name)
                 for file in attachments(unstaged)

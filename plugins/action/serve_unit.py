@@ -54,4 +54,6 @@ class ActionModule(Action):
         for name, old in (locked.pins if locked else {}).items():
             for slot, pin in new[name].pins.items() if name in new else ():
                 if slot in old.pins and old.pins[slot] != pin:
+                    if slot != launch.RUNTIME and staging.typed(pin).wanted.is_local and old.pins[slot]["wanted"] == pin["wanted"]:
+                        self.warn(f"{name}: {staging.title(pin)} was changed in place, so there is no way back to it.")
                     yield f"{name}.{slot}: {comparison.moved(old.pins[slot], pin)}"

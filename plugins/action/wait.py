@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils.errors import FleetError
+from ..module_utils.errors import FleetError, addressed
 from ..plugin_utils.action import Action, Result
 from ..plugin_utils.waiting import wait
 
@@ -14,7 +14,9 @@ class ActionModule(Action):
         tasks = self.arguments["tasks"]
         names = {key: name for task in tasks for key, name in task.get("jobs", {}).items()}
         jobs = wait(self, sorted(set(names.values()))) if names else {}
-        if errors := [job.error for job in jobs.values() if job.status == "failed"]:
+        owners = self.arguments.get("owners", {})
+        failed = {name: key for key, name in names.items() if jobs[name].status == "failed"}
+        if errors := [addressed(jobs[name].error, owners.get(key)) for name, key in failed.items()]:
             raise FleetError("\n".join(errors))
         done = {key: value for task in tasks for key, value in task.get("done", {}).items()}
         return {"done": {**done, **{key: jobs[name].result for key, name in names.items()}}}

@@ -23,6 +23,11 @@ def explain(error: FleetError | OSError) -> str:
     return f"{error.filename}: {error.strerror}." if error.filename else str(error)
 
 
+def addressed(message: str, service: str | None) -> str:
+    """Staging knows only artifacts, so its advice has a placeholder where the service's name belongs."""
+    return message.replace("vllm_update=SERVICE", f"vllm_update={service}") if service else message
+
+
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Mask secrets in text that came from a log or from another program."""
     for secret in sorted(secrets, key=len, reverse=True):

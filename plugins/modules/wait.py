@@ -14,6 +14,10 @@ options:
     type: list
     elements: dict
     required: true
+  owners:
+    description: The service that each piece of work is for, so that an error's advice can name it.
+    type: dict
+    default: {}
 """
 
 EXAMPLES = r"""

@@ -39,6 +39,7 @@ class Plan:
     slots: dict[str, dict[str, str]]  # each started service's artifacts, by slot
     staged: dict[str, Staged]
     unstaged: dict[str, records.Data]
+    owners: dict[str, str]  # a service that uses each unstaged artifact
     uploads: list[Upload]
     needs: records.Data | None
     kept: dict[str, Record]  # of the services that do not start, which keep their pins

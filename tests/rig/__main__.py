@@ -6,6 +6,7 @@ import sys
 
 from tests.rig import hosts, real_vllm
 from tests.rig.machine import RigError
+from tests.rig.scenario import Scenario
 
 
 def main():
@@ -18,6 +19,8 @@ def main():
     commands.add_parser("down", help="remove hosts").add_argument("names", nargs="+", metavar="name")
     commands.add_parser("list", help="name the hosts that exist")
     commands.add_parser("vllm", help="build real vLLM by way of `make demo`, unless it is cached")
+    for name in ("create", "destroy"):
+        commands.add_parser(name, help=f"{name} a Molecule scenario's hosts").add_argument("scenario")
     args = parser.parse_args()
 
     if args.command == "up":
@@ -27,6 +30,8 @@ def main():
         hosts.remove(*args.names)
     elif args.command == "vllm":
         print(real_vllm.get().wheel.parent)
+    elif args.command in ("create", "destroy"):
+        getattr(Scenario(args.scenario), args.command)()
     else:
         print(*hosts.names(), sep="\n")
 

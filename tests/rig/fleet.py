@@ -1,5 +1,6 @@
 """A user's inventory in a folder of its own, and the playbooks that they would run on it."""
 
+import contextlib
 import json
 import os
 import signal
@@ -27,7 +28,8 @@ class Verbatim(str):
 
 
 class Dumper(yaml.SafeDumper):
-    pass
+    def ignore_aliases(self, data):
+        return True
 
 
 Dumper.add_representer(Verbatim, lambda dumper, text: dumper.represent_scalar("!unsafe", str(text)))
@@ -78,14 +80,16 @@ class Fleet:
     def lock(self, host):
         return yaml.load(self.lock_path(host).read_text(), yaml.CSafeLoader)
 
-    def launch(self, playbook, *words, **extra):
+    def launch(self, playbook, *words, shows_all=False, **extra):
         """In a session of its own, so that `kill` gets all of it."""
-        path = machine.CHECKOUT / ("site.yml" if playbook == "site" else f"playbooks/{playbook}.yml")
+        path = playbook
+        if isinstance(playbook, str):
+            path = machine.CHECKOUT / ("site.yml" if playbook == "site" else f"playbooks/{playbook}.yml")
         limit = ",".join(word.name for word in words if not isinstance(word, str))
         options = [*(word for word in words if isinstance(word, str)), *(["-l", limit] if limit else [])]
         return subprocess.Popen(
             [BIN / "ansible-playbook", "-i", self.folder, path, *options, "-e", json.dumps(extra)],
-            env=environment(),
+            env={**environment(), "ANSIBLE_DISPLAY_OK_HOSTS": str(shows_all)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -117,12 +121,24 @@ def environment():
 
 
 def kill(process):
-    """As when the laptop's lid closes: no clean-up at all."""
-    workers = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True, text=True).stdout.split()
-    for pid in (process.pid, *map(int, workers)):  # each worker has a process group of its own
-        try:
-            os.killpg(pid, signal.SIGKILL)
-        except ProcessLookupError:
-            continue
+    """As when the laptop's battery dies: no clean-up at all."""
+    _signal(process, signal.SIGKILL)
     process.wait()
     process.stdout.close()
+
+
+def pause(process):
+    _signal(process, signal.SIGSTOP)
+
+
+def resume(process):
+    _signal(process, signal.SIGCONT)
+
+
+def _signal(process, number):
+    os.kill(process.pid, signal.SIGSTOP)  # so that it starts no further worker
+    workers = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True, text=True).stdout.split()
+    for pid in (*map(int, workers), process.pid):  # each worker has a process group of its own
+        for send in (os.killpg, os.kill):
+            with contextlib.suppress(ProcessLookupError):
+                send(pid, number)

@@ -24,6 +24,9 @@ class RealVllm:
     model_name: str
     settings: dict  # the `overrides`, `env` and `args` that a runtime needs for this build
 
+    def image_runtime(self, image):
+        return {"image": image, "env": self.settings["env"], "args": self.settings["args"]}
+
     def push(self, registry, name, entrypoint=("vllm", "serve")):
         """Publish the environment as an image, and return its digest."""
         path = f"{PREFIX}/bin:/usr/local/bin:/usr/bin:/bin"

@@ -26,7 +26,7 @@ IMAGE = Form(
     r"(?!.*://)[A-Za-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?",
     "an image as in vllm/vllm-openai:v0.35.0, NAME@sha256:DIGEST or an image's ID. A login belongs in vllm_registries",
 )
-PYTHON = Form(r"3\.[0-9]{1,2}(\.[0-9]+)?t?|/[^\r\n]+", 'a version such as "3.12", or the path of a Python on the node')
+PYTHON = Form(r"3\.[0-9]{1,2}(\.[0-9]+)?", 'a version such as "3.12"')
 CUDA = Form(r"[0-9]+(\.[0-9]+){0,2}", 'a version such as "13.2"')
 REQUIREMENT = Form(
     r"(?![0-9]+\.[0-9])[A-Za-z0-9/~][^\r\n]*", "one line with a requirement such as vllm==0.35.0, a URL or a full path"

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import ipaddress
 import socket
 import sys
-from pathlib import Path
 from typing import Any
 
 from ..errors import FleetError
@@ -41,7 +39,11 @@ def listeners(host: str, port: int) -> list[int]:
             address, _, number = local.partition(":")
             if state == LISTENING and int(number, 16) == port and _overlap(host, _address(address)):
                 sockets.add(f"socket:[{fields[9]}]")
-    return [process.pid for process in processes.every() if sockets and sockets & _open_files(process.pid)]
+    return [
+        process.pid
+        for process in processes.every()
+        if sockets and sockets.intersection(processes.links(process.pid, "fd/*"))
+    ]
 
 
 def published_by(host: str, port: int) -> list[Any]:
@@ -64,12 +66,3 @@ def _overlap(host: str, address: str) -> bool:
     if host in EVERY_ADDRESS or address in EVERY_ADDRESS:
         return True
     return address in {entry[4][0] for entry in socket.getaddrinfo(host, None)}
-
-
-def _open_files(pid: int) -> set[str]:
-    found = set()
-    with contextlib.suppress(OSError):
-        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-            with contextlib.suppress(OSError):
-                found.add(str(descriptor.readlink()))
-    return found

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,11 +64,25 @@ def argv(pid: int) -> list[str]:
 
 
 def environment(pid: int) -> dict[str, str]:
-    return dict(entry.split("=", 1) for entry in text(pid, "environ").split("\0") if "=" in entry)
+    with _as_owner(pid):
+        return dict(entry.split("=", 1) for entry in text(pid, "environ").split("\0") if "=" in entry)
+
+
+def links(pid: int, pattern: str) -> list[str]:
+    """Where the process's "exe", "cwd" or "fd/*" lead."""
+    found = []
+    with _as_owner(pid), contextlib.suppress(OSError):
+        folder, _, name = pattern.rpartition("/")
+        place = PROC / str(pid) / folder
+        for path in place.iterdir() if name == "*" else [place / name]:
+            with contextlib.suppress(OSError):
+                found.append(str(path.readlink()))
+    return found
 
 
 def bytes_read(pid: int) -> int:
-    fields = dict(line.split(": ") for line in text(pid, "io").splitlines())
+    with _as_owner(pid):
+        fields = dict(line.split(": ") for line in text(pid, "io").splitlines())
     return int(fields.get("read_bytes", 0))
 
 
@@ -106,3 +121,22 @@ def memory(name: str = "MemAvailable") -> int:
         if line.startswith(name + ":"):
             return int(line.split()[1]) * 1024
     return 0
+
+
+@contextlib.contextmanager
+def _as_owner(pid: int) -> Iterator[None]:
+    """In a container, root may not look into another user's process, but may take that user's place for one thread."""
+    try:
+        owner = (PROC / str(pid)).stat()
+    except OSError:
+        owner = None
+    if not owner or not owner.st_uid or os.geteuid() != 0:
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    group, user = libc.setfsgid(owner.st_gid), libc.setfsuid(owner.st_uid)
+    try:
+        yield
+    finally:
+        libc.setfsuid(user)
+        libc.setfsgid(group)

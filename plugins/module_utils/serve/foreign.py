@@ -95,7 +95,7 @@ class Command:
     def of(cls, pid: int) -> Command:
         status = dict(line.split(":", 1) for line in processes.text(pid, "status").splitlines())
         uid, gid, groups = ([int(number) for number in status[key].split()] for key in ("Uid", "Gid", "Groups"))
-        program, folder, output = (str(Path(f"/proc/{pid}/{name}").readlink()) for name in ("exe", "cwd", "fd/1"))
+        program, folder, output = (processes.links(pid, name)[0] for name in ("exe", "cwd", "fd/1"))
         return cls(
             pid, processes.argv(pid), program, processes.environment(pid), folder, output, uid[0], gid[0], groups
         )

@@ -56,7 +56,7 @@ class Launch:
     @property
     def revision(self) -> str:
         """Changes when, and only when, the server must restart."""
-        return records.digest([self.command, self.env, self.user, self.fingerprint])
+        return records.digest([self.command, self.env, self.user, self.fingerprint, self.health.memory_guard])
 
     @property
     def process_env(self) -> dict[str, str]:

@@ -61,11 +61,18 @@ class Launcher:
         return STAY_STOPPED if self.halted else int(bool(self.incident))
 
     def _await_turn(self, turn: IO[str]) -> None:
-        try:
-            fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        """It says so again and again, or the wait would pass for a stalled start."""
+
+        def is_mine() -> bool:
+            try:
+                fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            return True
+
+        while not is_mine():
             _say("waiting for another server to finish its start")
-            fcntl.flock(turn, fcntl.LOCK_EX)
+            processes.wait_until(is_mine, min(60, self.launch.health.stall_timeout / 2))
 
     def _await_gpus(self) -> list[gpus.Gpu]:
         """At boot the driver may still be loading."""
@@ -85,8 +92,9 @@ class Launcher:
             signal.signal(number, lambda *_: self.ending.set())
         env = {**os.environ, **secret_env(self.revision.secrets)}
         server = subprocess.Popen(command, env=env, cwd=self.launch.cache, stdin=subprocess.DEVNULL)
-        guard = self.launch.health.memory_guard
-        if any(gpu.has_unified_memory for gpu in own_gpus) if guard is None else guard:
+        if self.launch.health.memory_guard or (
+            self.launch.health.memory_guard is None and any(gpu.has_unified_memory for gpu in own_gpus)
+        ):
             pressure.watch(self._memory_limits, self._halt, self.ending)
         return server
 

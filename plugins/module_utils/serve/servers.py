@@ -27,8 +27,8 @@ class Servers:
         self.supervisor = supervisor_of(node)
 
     def drain(self, launch: Launch) -> None:
-        if count := metrics.open_requests(metrics.read(launch.url)):
-            self.progress(f"{launch.name}: letting {count} requests finish")
+        if metrics.open_requests(metrics.read(launch.url)):
+            self.progress(f"{launch.name}: letting running requests finish")
             processes.wait_until(
                 lambda: not metrics.open_requests(metrics.read(launch.url)), launch.health.drain_timeout, 0.25
             )

@@ -109,7 +109,7 @@ class Transaction:
             if not isinstance(error, (FleetError, OSError)):
                 traceback.print_exc()
             cause = explain(error) if isinstance(error, (FleetError, OSError)) else f"A fault in vllm-fleet: {error!r}"
-            raise FleetError("\n".join([cause, *self._recover()])) from None
+            raise FleetError("\n".join([cause, *self.notes, *self._recover()])) from None
         self.servers.supervisor.keep(state.started)
         for other in self.displaced:
             other.retire()

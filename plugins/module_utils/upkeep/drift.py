@@ -27,7 +27,8 @@ def of_node(node: Node, locked: dict[str, Record], observed: facts.Observed, reh
 
 def of_machine(then: facts.Observed, now: facts.Observed) -> list[str]:
     return [
-        f"{key} was {old}, and is {new}" for key, old, new in records.differences(records.dump(then), records.dump(now))
+        f"{key} was {old or 'none'}, and is {new or 'none'}"
+        for key, old, new in records.differences(records.dump(then), records.dump(now))
     ]
 
 

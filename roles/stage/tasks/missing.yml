@@ -32,4 +32,5 @@
       - "{{ __vllm_python_environment }}"
       - "{{ __vllm_source_build }}"
       - "{{ __vllm_model }}"
+    owners: "{{ __vllm_planned.plan.owners }}"
   register: __vllm_staged

@@ -165,7 +165,7 @@ class Api:
         self.running.append(request)
         try:
             self.step()
-            time.sleep(float(self.options.reply_seconds or 0))
+            time.sleep(float(request.get("standin_seconds") or self.options.reply_seconds or 0))
         finally:
             self.running.pop()
         self.prompt_tokens += read

@@ -1,0 +1,106 @@
+"""The two hosts that Molecule has converged."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.rig import views
+from tests.rig.fleet import BIN
+
+CODER_KEY, CHAT_KEY = "sk-coder-7f3a", "sk-chat-91c2"
+
+
+@pytest.fixture
+def environment(scenario):
+    return scenario.host("environment")
+
+
+@pytest.fixture
+def container(scenario):
+    return scenario.host("container")
+
+
+def test_the_environment_serves_unprivileged_and_on_loopback(environment):
+    node = views.over_ssh(environment)
+    assert node.service("vllm-fleet-coder").is_running
+    assert node.service("vllm-fleet-coder").is_enabled
+    assert node.process.get(pid=views.engine_pid(environment, "coder")).user == "vllm-fleet"
+    assert node.socket("tcp://127.0.0.1:8000").is_listening
+    assert not node.socket("tcp://0.0.0.0:8000").is_listening
+    model = views.served(environment, 8000, CODER_KEY)
+    assert (model["id"], model["max_model_len"]) == ("ibm-granite/granite-4.0-350m", 2048)
+    assert "Paris" in views.complete(environment, 8000, CODER_KEY)
+
+
+def test_the_container_runs_the_locked_digest_with_its_options(scenario, container):
+    digest = scenario.fleet.lock(container)["pins"]["chat"]["runtime"]["digest"]
+    details = views.over_ssh(container).docker("vllm-fleet-chat").inspect()
+    assert details["Config"]["Image"] == f"{scenario.registry.address}/vllm@{digest}"
+    limits = details["HostConfig"]
+    assert (limits["ShmSize"], limits["Memory"], limits["PidsLimit"]) == (512 << 20, 8 << 30, 4096)
+    assert "Paris" in views.complete(container, 18080, CHAT_KEY)
+
+
+def test_every_check_ran_and_passed(scenario, environment, container, tmp_path):
+    expected = {"coder": {"tools"}, "chat": set()}
+    for host, name in ((environment, "coder"), (container, "chat")):
+        outcome = json.loads(host.run(f"cat {views.HOME}/jobs/switch-*/state.json").stdout)["result"]
+        checks = {check["name"]: check["status"] for check in outcome["reports"][name]["checks"]}
+        assert checks == dict.fromkeys(
+            {"model", "context", "completion", "streaming", "key", *expected[name]}, "passed"
+        )
+        assert "notes" not in outcome, "the flags must have been judged too"
+
+
+def test_probe_verifies_from_outside(container):
+    command = [BIN / "vllm-fleet", "probe", f"{container.address}:18080", "--model", "smol"]
+    assert subprocess.run(command, env={**os.environ, "VLLM_API_KEY": CHAT_KEY}).returncode == 0
+    assert subprocess.run(command, env={**os.environ, "VLLM_API_KEY": "wrong"}).returncode == 1
+
+
+@pytest.mark.parametrize("path", ["/invocations", "/tokenize", "/v1/completions"])
+def test_no_route_works_without_the_key(environment, container, path):
+    for host, port, key in ((environment, 8000, CODER_KEY), (container, 18080, CHAT_KEY)):
+        body = {"prompt": "Hello", **({} if path == "/tokenize" else {"max_tokens": 1})}
+        assert views.request(host, port, path, body)[0] == 401
+        assert views.request(host, port, path, body, key)[0] == 200
+
+
+def test_the_lock_pins_every_package_and_file_and_render_agrees(scenario, environment):
+    pins = scenario.fleet.lock(environment)["pins"]["coder"]
+    packages = pins["runtime"]["packages"]
+    assert {"vllm", "torch", "transformers"} <= set(packages)
+    assert all(package["sha256"] for package in packages.values())
+    assert "model.safetensors" in pins["models"]["model"]["files"]
+    assert "README.md" not in pins["models"]["model"]["files"]
+    rendered = json.loads(scenario.fleet.cli("render", environment.name, "--json"))["coder"]
+    assert (
+        rendered["unit"]
+        == views.over_ssh(environment).file("/etc/systemd/system/vllm-fleet-coder.service").content_string
+    )
+
+
+def test_a_moved_tag_changes_nothing(scenario, container):
+    before, pid = scenario.fleet.lock_path(container).read_bytes(), views.main_pid(container, "chat")
+    moved = scenario.registry.move_tag("vllm:nightly")
+    assert scenario.fleet.run("site", container).changed == 0
+    assert scenario.fleet.lock_path(container).read_bytes() == before
+    assert views.main_pid(container, "chat") == pid
+    assert moved[:19] in scenario.fleet.run("site", container, "--check", vllm_update="chat")
+
+
+def test_servers_return_after_an_engine_death_and_after_a_restart(scenario, environment, container):
+    pid = views.main_pid(environment, "coder")
+    environment.run(f"kill -9 {views.engine_pid(environment, 'coder')}")
+    container.reboot()
+    views.await_restart(environment, "coder", pid)
+    views.await_serving(environment, 8000)
+    views.await_serving(container, 18080)
+    assert "Paris" in views.complete(environment, 8000, CODER_KEY)
+    assert "Paris" in views.complete(container, 18080, CHAT_KEY)
+    status = scenario.fleet.run("status")
+    assert status.output.count(" ready ") == 2
+    assert "the server exited with status" in status
+    assert "Application startup complete" in scenario.fleet.run("logs", environment, vllm_logs_lines=300)

@@ -1,0 +1,174 @@
+"""Controllers and hosts that vanish in mid-run, replicas, and the way back. The stand-in takes vLLM's place."""
+
+import threading
+import time
+
+import pytest
+
+from tests.rig import fleet, machine, standin, views
+
+# What the output shows when each step of the pipeline is under way.
+STEPS = {
+    "inspect": "Validate the description",
+    "resolve": "Upload wheels, patches and build scripts",
+    "stage": "Fetch the services' models",
+    "check and switch": "Launch the switch",
+    "start": ": loading shards",
+    "verify": ": verifying (",
+    "record": "Wait for the servers",
+}
+
+
+@pytest.fixture(scope="module")
+def host(scenario, own_fleet, hub):
+    return scenario.add_host("interrupted", fleet=own_fleet, hub=hub)
+
+
+@pytest.fixture
+def want(own_fleet, host, standin_runtime):
+    def describe(length, model="acme/small", on=(host,), **env):
+        service = {"runtime": standin_runtime, "model": model, "env": env}
+        for node in on:
+            own_fleet.set(
+                node, vllm_services={"app": {**service, "args": {"max-model-len": length, "served-model-name": "app"}}}
+            )
+
+    return describe
+
+
+def length(host):
+    return (views.served(host, 8000) or {}).get("max_model_len")
+
+
+def locked_length(own_fleet, host):
+    return own_fleet.lock(host)["pins"]["app"]["settings"]["args"]["max-model-len"]
+
+
+def await_rest(host):
+    machine.wait_until(lambda: host.run("pgrep -f 'current [j]ob'", check=False).rc, "a job never ends.")
+
+
+def until(own_fleet, host, text):
+    """A run that has got as far as this text."""
+    play = own_fleet.launch("site", host, shows_all=True)
+    seen = []
+    assert any(seen.append(line) or text in line for line in play.stdout), "".join(seen)
+    return play
+
+
+def test_a_first_install(own_fleet, host, want):
+    want(1000)
+    own_fleet.run("site")
+    assert length(host) == 1000
+
+
+@pytest.mark.parametrize(("number", "step"), enumerate(STEPS, 1))
+def test_a_killed_controller_leaves_the_old_or_the_new_state(own_fleet, host, hub, want, number, step):
+    old, new = length(host), 1000 + number
+    hub.add(f"acme/model-{number}", standin.model(number))
+    slow = {"start": {"STANDIN_START_SECONDS": 8}, "verify": {"STANDIN_REPLY_SECONDS": 3}}
+    want(new, f"acme/model-{number}", **slow.get(step, {}))
+    play = until(own_fleet, host, STEPS[step])
+    time.sleep(0.1)
+    fleet.kill(play)
+    assert locked_length(own_fleet, host) == old
+    if step == "start":
+        assert "an earlier run's switch is still under way" in own_fleet.run("site")
+    await_rest(host)
+    assert length(host) in ((old, new) if number < 4 else (new,))
+    pid, switched = views.main_pid(host, "app"), length(host) == new
+    own_fleet.run("site")
+    assert (length(host), locked_length(own_fleet, host)) == (new, new)
+    assert (views.main_pid(host, "app") == pid) == switched
+
+
+def test_the_node_restores_by_itself_when_the_controller_has_gone(own_fleet, host, want):
+    old = length(host)
+    want(2000, STANDIN_START_SECONDS=2, STANDIN_FAULT="garbage")
+    fleet.kill(until(own_fleet, host, "Launch the switch"))
+    await_rest(host)
+    assert length(host) == old
+
+
+def test_a_host_killed_during_verification_boots_into_the_old_state(own_fleet, host, want):
+    old = length(host)
+    want(2001, STANDIN_REPLY_SECONDS=20)
+    fleet.kill(until(own_fleet, host, ": verifying ("))
+    assert length(host) == 2001
+    host.power_cut()
+    views.await_serving(host, 8000)
+    assert length(host) == old
+
+
+def test_when_lock_and_node_have_both_changed_the_run_stops(own_fleet, host, want):
+    want(2002)
+    fleet.kill(until(own_fleet, host, "Launch the switch"))
+    await_rest(host)
+    path = own_fleet.lock_path(host)
+    path.write_text(path.read_text().replace("max-model-len: 1007", "max-model-len: 1999"))
+    run = own_fleet.run("site", fails=True)
+    assert "max-model-len: lock 1999, node 2002" in run
+    own_fleet.run("site", vllm_prefer="node")
+    assert locked_length(own_fleet, host) == 2002
+
+
+def test_two_runs_do_not_interleave(own_fleet, host, want):
+    want(2003)
+    late = until(own_fleet, host, "Choose the pins")
+    fleet.pause(late)
+    want(2004)
+    own_fleet.run("site")
+    fleet.resume(late)
+    assert "Another run changed this node" in late.communicate()[0]
+    assert (length(host), locked_length(own_fleet, host)) == (2004, 2004)
+
+
+def test_a_running_request_finishes_before_its_server_stops(own_fleet, host, want):
+    want(2005, STANDIN_REPLY_SECONDS=1)
+    own_fleet.run("site")
+    want(2006)
+    play = until(own_fleet, host, "Render the units")
+    replies = []
+    slow = {"prompt": "Hello", "standin_seconds": 10}
+    thread = threading.Thread(target=lambda: replies.append(views.request(host, 8000, "/v1/completions", slow)[0]))
+    thread.start()
+    assert "letting running requests finish" in play.communicate()[0]
+    thread.join()
+    assert (replies, length(host)) == ([200], 2006)
+
+
+def test_rollback_needs_no_network_and_prints_the_edit(own_fleet, host, hub, want):
+    cache = own_fleet.lock(host)["pins"]["app"]["final"]["env"]["HOME"]
+    host.run(f"touch {cache}/warm")
+    want(2007, "acme/model-1")
+    own_fleet.run("site")
+    hub.forget_requests()
+    host.run("ip route save default >/run/route && ip route del default")
+    run = own_fleet.run("rollback")
+    host.run("ip route restore </run/route")
+    assert (length(host), locked_length(own_fleet, host)) == (2006, 2006)
+    assert "vllm_services: app: model: acme/small args: max-model-len: 2006" in run
+    assert hub.requests == []
+    assert own_fleet.lock(host)["pins"]["app"]["final"]["env"]["HOME"] == cache
+    host.run(f"test -e {cache}/warm")
+    want(2006)
+    assert own_fleet.run("site").changed == 0
+
+
+def test_replicas_change_one_at_a_time_and_the_first_failure_ends_the_rollout(scenario, own_fleet, host, hub, want):
+    pair = (host, scenario.add_host("replica", fleet=own_fleet, hub=hub))
+    want(2006, on=pair)
+    own_fleet.run("site", "--forks=1")
+    want(3000, on=pair, STANDIN_START_SECONDS=3)
+    play, serving = own_fleet.launch("site"), []
+    while play.poll() is None:
+        serving.append(sum(bool(length(node)) for node in pair))
+    assert play.returncode == 0, play.stdout.read()
+    assert min(serving) == 1
+    assert [length(node) for node in pair] == [3000, 3000]
+
+    pid = views.main_pid(pair[1], "app")
+    want(3001, on=pair, STANDIN_FAULT="die")
+    own_fleet.run("site", fails=True)
+    assert [length(node) for node in pair] == [3000, 3000]
+    assert views.main_pid(pair[1], "app") == pid

@@ -1,0 +1,104 @@
+"""Bad changes, a frozen engine and a copy, on the host that Molecule has converged."""
+
+import json
+
+import pytest
+
+from tests.rig import views
+
+
+@pytest.fixture
+def first(scenario):
+    return scenario.host("first")
+
+
+@pytest.fixture
+def change(scenario, first):
+    """Converge with other flags, for this run only."""
+
+    def run(flags=None, *, fails, **keys):
+        coder = scenario.fleet.get(first, "vllm_services")["coder"]
+        services = {"coder": {**coder, **keys, "args": {**coder["args"], **(flags or {})}}}
+        lock = scenario.fleet.lock_path(first).read_bytes()
+        result = scenario.fleet.run("site", first, fails=fails, vllm_services=services)
+        assert scenario.fleet.lock_path(first).read_bytes() == lock
+        assert "Paris" in views.complete(first, 8000)
+        return result
+
+    return run
+
+
+def test_a_removed_flag_is_refused_while_requests_go_on(first, change):
+    pid = views.main_pid(first, "coder")
+    with views.client(first, 8000) as outcomes:
+        run = change({"swap-space": 4}, fails=True)
+    assert "unrecognized arguments: --swap-space 4" in run
+    assert "Serving: coder at http://127.0.0.1:8000" in run
+    assert len(outcomes) > 5
+    assert all(outcomes)
+    assert views.main_pid(first, "coder") == pid
+
+
+def test_values_that_the_parser_lets_through_are_refused_too(first, change):
+    pid = views.main_pid(first, "coder")
+    flags = {
+        "kv-cache-dtype": "fp9",
+        "attention-backend": "flashinferr",
+        "quantization": "awk",
+        "load-format": "fast",
+        "tool-call-parser": "hermez",
+        "reasoning-parser": "qwen33",
+        "speculative-config": {"method": "ngram", "num_speculative_token": 2},
+    }
+    run = change(flags, fails=True)
+    for value in ("fp9", "flashinferr", "awk", "fast", "hermez", "qwen33", "num_speculative_token"):
+        assert f"{value} is unknown" in run
+    assert "Did you mean hermes" in run
+    assert views.main_pid(first, "coder") == pid
+
+
+def test_a_context_that_cannot_start_ends_with_the_old_server(first, change):
+    run = change({"max-model-len": 999999}, fails=True, env={"VLLM_TORCH_COMPILE": 1})
+    assert "coder died while starting" in run
+    assert "max_model_len (999999)" in run
+    assert "Its vLLM does not read VLLM_TORCH_COMPILE" in run
+    assert "Restored and verified coder" in run
+    assert views.served(first, 8000)["max_model_len"] == 2048
+
+
+def test_a_wrong_tool_parser_ends_with_the_old_server(first, change):
+    run = change({"tool-call-parser": "pythonic"}, fails=True)
+    assert "failed its checks: tools:" in run
+    assert "pythonic" in run
+    assert "Restored and verified coder" in run
+    assert "--tool-call-parser hermes" in first.run("docker inspect -f '{{join .Args \" \"}}' vllm-fleet-coder").stdout
+
+
+def test_a_bare_host_reproduces_the_first_after_tag_and_branch_have_moved(scenario, first):
+    fleet, coder = scenario.fleet, scenario.fleet.get(first, "vllm_services")["coder"]
+    scenario.registry.move_tag("vllm:nightly")
+    scenario.registry.host.put('{"temperature": 0.1}', f"{scenario.hub.root}/{coder['model']}/generation_config.json")
+    second = scenario.add_host("second", "trixie", hub=scenario.hub)
+    fleet.set(second, vllm_like=first.name)
+    fleet.run("site", second, vllm_locked=True)
+
+    assert fleet.lock(second)["pins"] == fleet.lock(first)["pins"]
+    differing = {item["key"] for item in json.loads(fleet.cli("diff", first.name, second.name, "--json"))}
+    assert differing == {"observed.os", "observed.python", "observed.docker"}
+    look = f"docker inspect -f '{{{{.Config.Image}}}} {{{{.Args}}}}' vllm-fleet-coder; sha256sum {views.HOME}/models/*/*/*/*"
+    assert second.run(look).stdout == first.run(look).stdout
+    assert views.complete(second, 8000) == views.complete(first, 8000)
+    fleet.run("drift")
+    second.remove()
+
+
+def test_a_frozen_engine_is_replaced(scenario, first, change):
+    pid = views.main_pid(first, "coder")
+    change(fails=False, health={"freeze_timeout": 8})
+    assert views.main_pid(first, "coder") == pid
+    first.run(f"kill -STOP {views.engine_pid(first, 'coder')}")
+    assert views.request(first, 8000, "/health")[0] == 200
+    views.await_restart(first, "coder", pid)
+    views.await_serving(first, 8000)
+    assert "Paris" in views.complete(first, 8000)
+    assert "the watchdog restarted the server: its engine was frozen" in scenario.fleet.run("status", first)

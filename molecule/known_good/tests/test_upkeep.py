@@ -1,0 +1,190 @@
+"""Reproduction of environments, drift, the memory guard and pruning. The stand-in takes vLLM's place."""
+
+import pytest
+
+from tests.rig import machine, standin, views
+
+UNIT = "/etc/systemd/system/vllm-fleet-app.service"
+MEMINFO = "MemTotal: 125000000 kB\nMemAvailable: {:9} kB\nSwapTotal: 16000000 kB\nSwapFree: 12500000 kB\n"
+
+
+@pytest.fixture(scope="module")
+def add_host(scenario, own_fleet, hub, scratch):
+    """Its /srv is the scratch folder, which holds a package index and a git repository."""
+    standin.wheel(scratch / "index", requires=["rig_helper"])
+    standin.wheel(scratch / "index", "rig_helper", "1.0")
+    standin.repository(scratch / "repo")
+    scratch.chmod(0o755)
+    return lambda: scenario.add_host("kept", fleet=own_fleet, hub=hub, mounts={scratch: "/srv"})
+
+
+@pytest.fixture
+def host(scenario):
+    return scenario.host("kept")
+
+
+@pytest.fixture
+def app(own_fleet, host):
+    """The service's environment and its model's folder."""
+    final = own_fleet.lock(host)["pins"]["app"]["final"]
+    return final["env"]["PATH"].partition("/bin:")[0], final["argv"][0]
+
+
+def test_a_wiped_host_comes_back_the_same_although_all_has_moved_on(own_fleet, add_host, hub, scratch):
+    host = add_host()
+    pinned = {"find_links": ["/srv/index"]}
+    services = {
+        "app": {"runtime": {"wheel": "/srv/index/vllm-0.33.0-py3-none-any.whl", **pinned}, "model": "acme/small"},
+        "built": {
+            "runtime": {"source": {"repo": "/srv/repo", "ref": "main"}},
+            "model": "acme/small",
+            "args": {"port": 8001, "served-model-name": "built"},
+        },
+    }
+    own_fleet.set(host, vllm_services=services)
+    own_fleet.run("site")
+    look = f"cd {views.HOME}; ls -d envs/*/lib/*/site-packages/*.dist-info; sha256sum models/*/*/*/*; cat {UNIT}"
+    lock, before = own_fleet.lock_path(host).read_bytes(), host.run(look).stdout
+    assert "rig_helper-1.0" in before
+
+    standin.wheel(scratch / "index", "rig_helper", "2.0")
+    standin.commit(scratch / "repo")
+    hub.add("acme/small", standin.model(99))
+    host = add_host()
+    own_fleet.run("site", vllm_locked=True)
+    assert host.run(look).stdout == before
+    assert own_fleet.lock_path(host).read_bytes() == lock
+
+
+def test_locked_refuses_what_the_lock_does_not_pin(own_fleet, host):
+    services = own_fleet.get(host, "vllm_services")
+    services["app"].update(revision="other", args={"seed": 1})
+    run = own_fleet.run("site", fails=True, vllm_locked=True, vllm_services=services)
+    assert "app.model (acme/small) is not pinned" in run
+    assert "app.args.seed is 1" in run
+
+
+def test_update_moves_only_what_it_names_and_a_lock_from_git_moves_it_back(own_fleet, host):
+    path = own_fleet.lock_path(host)
+    text, before = path.read_text(), own_fleet.lock(host)["pins"]
+    assert "(rig-helper 1.0 -> 2.0)" in own_fleet.run("site", vllm_update="app.runtime")
+    after = own_fleet.lock(host)["pins"]
+    assert (after["app"]["models"], after["built"]) == (before["app"]["models"], before["built"])
+    path.write_text(text)
+    assert "the node's verified state differs from the lock" in own_fleet.run("drift", fails=True)
+    own_fleet.run("site")
+    assert path.read_text() == text
+
+
+def test_a_clean_node_has_no_drift(own_fleet):
+    assert own_fleet.run("drift", vllm_rehash=True).changed == 0
+
+
+def test_each_kind_of_drift_is_reported_and_what_we_own_is_repaired(own_fleet, host, app):
+    environment, model = app
+    host.run(
+        f"sed -i 's/--port 8000/& --seed 7/' {UNIT} && systemctl daemon-reload && systemctl restart vllm-fleet-app"
+    )
+    host.run("systemctl disable vllm-fleet-built")
+    host.run(f"{views.HOME}/tools/current/bin/uv pip install -p {environment} /srv/index/rig_helper-2.0*")
+    host.run(f"printf X | dd of={model}/model.safetensors bs=1 seek=5000 conv=notrunc")
+    # A test host has the machine's kernel and no driver, so the lock remembers other ones instead.
+    path = own_fleet.lock_path(host)
+    kernel = own_fleet.lock(host)["observed"]["kernel"]
+    path.write_text(path.read_text().replace(f"kernel: {kernel}", "kernel: 6.1.0-1\n  driver: 580.95.05"))
+    snapshot = f"find {views.HOME} /etc/systemd -type f -printf '%p %T@\\n' | sort | md5sum"
+    before = host.run(snapshot).stdout
+
+    run = own_fleet.run("drift", fails=True)
+    for line in (
+        f"{UNIT} was edited",
+        "app: it runs with other arguments",
+        "vllm-fleet-built.service is disabled",
+        "rig_helper-2.0 was added",
+        "model.safetensors is missing or altered",
+        f"kernel was 6.1.0-1, and is {kernel}",
+        "driver was 580.95.05, and is none",
+    ):
+        assert line in run
+    assert host.run(snapshot).stdout == before
+    assert "The machine has changed since its lock was written" in own_fleet.run("site")
+    own_fleet.run("drift", vllm_rehash=True)
+
+
+def test_a_full_rehash_finds_what_timestamps_hide(own_fleet, host, app):
+    environment, model = app
+    weights = f"{model}/model.safetensors"
+    identity = f"stat -c '%i-%s-%.9Y-%.9Z-sha256' {weights} | tr -d ."
+    # As after a failing disk: other bytes, under a record that says they were verified.
+    host.run(
+        f"cd {views.HOME}/verified; old=$({identity}); printf Y | dd of={weights} bs=1 seek=6000 conv=notrunc; mv $old $({identity})"
+    )
+    own_fleet.run("drift")
+    host.run(f"echo '# by hand' >>$(ls {environment}/lib/*/site-packages/vllm/cli.py)")
+    run = own_fleet.run("drift", fails=True, vllm_rehash=True)
+    assert "model.safetensors is missing or altered" in run
+    assert "cli.py was edited" in run
+    own_fleet.run("site", vllm_rehash=True)
+    own_fleet.run("drift", vllm_rehash=True)
+
+
+def test_the_memory_guard_spares_a_resting_spark_and_stops_a_falling_one(own_fleet, host):
+    services = own_fleet.get(host, "vllm_services")
+    services["app"]["health"] = {"memory_guard": True}
+    own_fleet.run("site", vllm_services=services)
+    pid = views.main_pid(host, "app")
+    host.put(MEMINFO.format(3_000_000), "/run/meminfo")
+    host.run("mount --bind /run/meminfo /proc/meminfo")
+    try:
+        services["built"]["runtime"]["source"]["build_env"] = {"AGAIN": "1"}
+        assert "vllm_allow_downtime=true" in own_fleet.run("site", fails=True, vllm_services=services)
+        assert views.main_pid(host, "app") == pid
+        host.put(MEMINFO, "/run/template")
+        fall = "for step in range(51): f.seek(0); f.write(t.format(18_500_000 - step * 356_500)); f.flush(); time.sleep(0.1)"
+        host.run(
+            f"python3 -c \"import time; t = open('/run/template').read(); f = open('/run/meminfo', 'r+')\n{fall}\""
+        )
+    finally:
+        host.run("umount /proc/meminfo")
+    machine.wait_until(
+        lambda: not host.run("systemctl is-failed vllm-fleet-app", check=False).rc, "app was not stopped.", 20
+    )
+    assert views.served(host, 8001)
+    host.reboot()
+    views.await_serving(host, 8001)
+    assert views.served(host, 8000) is None
+    run = own_fleet.run("status")
+    assert "was losing" in run
+    assert "it stays stopped" in run
+    own_fleet.run("site")
+    assert views.served(host, 8000)
+
+
+def test_prune_deletes_only_with_consent_and_spares_the_way_back(scenario, own_fleet, host, hub, scratch):
+    services = own_fleet.get(host, "vllm_services")
+    del services["built"]
+    standin.push(scenario.registry, "standin:old", scratch)
+    hub.add("acme/old", standin.model(50))
+    hub.add("acme/previous", standin.model(51))
+    for app in (
+        {"runtime": {"image": f"{scenario.registry.address}/standin:old"}, "model": "acme/old"},
+        {**services["app"], "model": "acme/previous"},
+        services["app"],
+    ):
+        own_fleet.run("site", vllm_services={"app": app})
+    host.run(f"mkdir -p {views.HOME}/models/mine/model/0123456789abcdef; tar -cT /dev/null | docker import - mine")
+    look = f"ls -d {views.HOME}/{{models/*/*/*/,envs/*/}}; docker images --format '{{{{.Repository}}}}'"
+    before = set(host.run(look).stdout.split())
+
+    run = own_fleet.run("prune")
+    assert "models/acme/old/" in run
+    assert "standin@sha256:" in run
+    assert set(host.run(look).stdout.split()) == before
+    own_fleet.run("prune", vllm_allow_delete=True)
+    gone = before - set(host.run(look).stdout.split())
+    kinds = sorted(path.removeprefix(views.HOME).rsplit("/", 2)[0] for path in gone if path.startswith("/"))
+    assert kinds == ["/envs", "/models/acme/old"]
+    assert host.run("docker images --format '{{.Repository}}'").stdout.split() == ["mine"]
+    assert "(nothing unused)" in own_fleet.run("prune")
+    own_fleet.run("rollback")
+    assert views.served(host, 8000)["id"] == "acme/previous"

@@ -1,0 +1,63 @@
+"""The stand-in for vLLM in the forms that a runtime takes, and models for it."""
+
+import json
+import random
+import shutil
+import struct
+import zipfile
+from pathlib import Path
+
+from tests.rig import machine
+
+SOURCE = machine.CHECKOUT / "tests/standins/vllm"
+COMMAND = "#!/usr/bin/python3\nimport sys\nfrom vllm.cli import main\nsys.exit(main())\n"
+
+
+def wheel(folder, name="vllm", version="0.33.0", requires=()):
+    """Under any other name than vllm, an empty package."""
+    path = Path(folder, f"{name}-{version}-py3-none-any.whl")
+    metadata = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {item}" for item in requires)]
+    about = {
+        "METADATA": "\n".join(["Metadata-Version: 2.1", *metadata, ""]),
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        **({"entry_points.txt": "[console_scripts]\nvllm = vllm.cli:main\n"} if name == "vllm" else {}),
+    }
+    files = {f"{name}/{file.name}": file.read_text() for file in sorted(SOURCE.glob(f"{name}/*.py"))}
+    files |= {f"{name}-{version}.dist-info/{file}": text for file, text in {**about, "RECORD": ""}.items()}
+    files[f"{name}-{version}.dist-info/RECORD"] = "".join(f"{file},,\n" for file in files)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        for file, text in files.items():
+            archive.writestr(zipfile.ZipInfo(file), text)
+    return path
+
+
+def push(registry, name, scratch, entrypoint=("vllm", "serve")):
+    command = Path(scratch, "vllm-command")
+    command.write_text(COMMAND)
+    command.chmod(0o755)
+    folders = {SOURCE / "vllm": "/opt/standin/vllm", command: "/usr/local/bin/vllm"}
+    return registry.push(name, entrypoint=entrypoint, folders=folders, env={"PYTHONPATH": "/opt/standin"})
+
+
+def repository(folder):
+    shutil.copytree(SOURCE, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    machine.run("git", "init", "-q", "-b", "main", folder)
+    return commit(folder)
+
+
+def commit(folder):
+    git = ("git", "-C", folder, "-c", "user.name=rig", "-c", "user.email=rig@example.invalid")
+    machine.run(*git, "add", "-A")
+    machine.run(*git, "commit", "-q", "--allow-empty", "-m", "Move on")
+    return machine.run(*git, "rev-parse", "HEAD").strip()
+
+
+def model(seed=0, size=100_000, **knobs):
+    """Files by name. `knobs` are the stand-in's, such as standin_fault="die"."""
+    header = json.dumps({"weight": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
+    return {
+        "config.json": json.dumps({"model_type": "llama", "max_position_embeddings": 4096, **knobs}),
+        "tokenizer.json": "{}",
+        "model.safetensors": struct.pack("<Q", len(header)) + header + random.Random(seed).randbytes(size),
+    }
