@@ -1,0 +1,64 @@
+"""Imports run one way, and what goes to a node needs nothing but Python 3.10."""
+
+import ast
+import functools
+import importlib.util
+import sys
+from pathlib import Path
+
+import pytest
+
+PLUGINS = Path(__file__).parents[3] / "plugins"
+STANDARD = sys.stdlib_module_names - {"tomllib", "annotationlib", "compression"}  # these came after 3.10
+ADAPTERS = ("module_utils/adapter.py", "module_utils/staging_adapter.py")
+
+
+@functools.cache
+def imports(folder):
+    """Pairs of a file and a dotted name that it imports. The collection's own names start with `plugins`."""
+    found = []
+    for path in sorted((PLUGINS / folder).rglob("*.py")):
+        file = path.relative_to(PLUGINS)
+        for node in ast.walk(ast.parse(path.read_text(), file, feature_version=(3, 10))):
+            if isinstance(node, ast.Import):
+                found += [(str(file), alias.name) for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                package = ".".join(["plugins", *file.parent.parts])
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                found += [(str(file), f"{base}.{alias.name}") for alias in node.names]
+    assert found
+    return found
+
+
+def beyond(folder, *allowed):
+    return [
+        (file, name)
+        for file, name in imports(folder)
+        if name.partition(".")[0] not in STANDARD and not f"{name}.".startswith(tuple(f"{item}." for item in allowed))
+    ]
+
+
+def test_module_utils_needs_only_the_standard_library():
+    outside = beyond("module_utils", "plugins.module_utils")
+    assert [item for item in outside if item[0] not in ADAPTERS and "/scripts/" not in item[0]] == []
+
+
+def test_only_an_adapter_imports_an_adapter():
+    through = {file for file, name in imports("module_utils") if {"adapter", "staging_adapter"} & set(name.split("."))}
+    assert through <= set(ADAPTERS)
+
+
+def test_scripts_stand_alone_because_they_run_in_another_python():
+    assert [item for item in imports("module_utils/scripts") if item[1].startswith(("plugins.", "ansible"))] == []
+
+
+@pytest.mark.parametrize("folder", ["module_utils", "modules"])
+def test_nothing_on_a_node_imports_the_controllers_code(folder):
+    outside = beyond(folder, "plugins.module_utils", "ansible.module_utils")
+    assert [item for item in outside if "/scripts/" not in item[0]] == []
+
+
+@pytest.mark.parametrize("folder", ["plugin_utils", "action"])
+def test_the_controller_imports_no_plugin(folder):
+    outside = beyond(folder, "plugins.module_utils", "plugins.plugin_utils")
+    assert [item for item in outside if item[1].startswith(("plugins.", "ansible_collections."))] == []

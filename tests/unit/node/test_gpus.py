@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import pytest
+from ansible_collections.gpufleet.vllm.plugins.module_utils.node import gpus
+from ansible_collections.gpufleet.vllm.plugins.module_utils.node.gpus import Gpu, Tenant
+
+from tests.unit.node.machine import GB10, RTX_3090, program, uuid
+
+SAMPLES = Path(__file__).parents[4] / "shared" / "samples" / "nvidia-smi"
+CARDS = [Gpu(str(index), uuid(index), "NVIDIA GeForce RTX 3090", "8.6", 24 << 30) for index in range(2)]
+TOPOLOGY = """\
+\t\x1b[4mGPU0\tGPU1\tGPU2\tNIC0\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\x1b[0m
+GPU0\t X \tNV4\tSYS\tPIX\t0-15\t0\t\tN/A
+GPU1\tNV4\t X \tPHB\tSYS\t0-15\t0\t\tN/A
+GPU2\tSYS\tPHB\t X \tSYS\t16-31\t1\t\tN/A
+NIC0\tPIX\tSYS\tSYS\t X \t\t\t\t
+
+Legend:
+
+  X    = Self
+"""
+
+
+def test_cards_and_their_tenants(nvidia_smi):
+    nvidia_smi(RTX_3090, RTX_3090, tenants=[(41, 1, 2048), (42, 0, "[N/A]")])
+    assert gpus.present() == CARDS
+    assert gpus.tenants() == [Tenant(41, uuid(1), 2 << 30), Tenant(42, uuid(0), 0)]
+    assert not CARDS[0].has_unified_memory
+
+
+def test_a_spark_has_no_memory_of_its_own(nvidia_smi):
+    nvidia_smi(GB10)
+    assert [(gpu.memory, gpu.has_unified_memory) for gpu in gpus.present()] == [(0, True)]
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18", "echo No devices were found"],
+)
+def test_a_broken_driver_is_still_a_driver(tmp_path, script):
+    program(tmp_path / "bin" / "nvidia-smi", script)
+    assert (gpus.driver_is_installed(), gpus.present(), gpus.tenants()) == (True, [], [])
+
+
+def test_no_driver(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert (gpus.driver_is_installed(), gpus.present(), gpus.tenants()) == (False, [], [])
+
+
+@pytest.mark.parametrize(
+    ("choice", "indexes"), [(None, "01"), ([], ""), (["1"], "1"), (["10"], ""), ([uuid(0)], "0"), (["GPU-1111"], "1")]
+)
+def test_choosing(choice, indexes):
+    assert "".join(gpu.index for gpu in gpus.chosen(CARDS, choice)) == indexes
+
+
+def test_device_files_go_by_the_drivers_minor_number_and_must_exist(tmp_path):
+    for bus, index, minor in (("0000:01:00.0", 0, 1), ("0000:02:00.0", 1, 0)):
+        folder = tmp_path / "proc/driver/nvidia/gpus" / bus
+        folder.mkdir(parents=True)
+        (folder / "information").write_text(f"Model: \t\t RTX\nGPU UUID: \t {uuid(index)}\nDevice Minor: \t {minor}\n")
+    (tmp_path / "dev").mkdir()
+    for name in ("nvidiactl", "nvidia-uvm", "nvidia0", "nvidia1"):
+        (tmp_path / "dev" / name).touch()
+    assert gpus.device_files(CARDS[:1], tmp_path) == ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia1"]
+
+
+def test_links():
+    assert gpus.links(TOPOLOGY) == {"0-1": "NV4", "0-2": "SYS", "1-2": "PHB"}
+    assert gpus.links("") == {}
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="the published captures of nvidia-smi are not beside this checkout")
+@pytest.mark.parametrize(("name", "links"), [("2x3090", {"0-1": "PHB"}), ("2x5090", {"0-1": "PHB"}), ("h200-590", {})])
+def test_links_in_published_captures(name, links):
+    assert gpus.links((SAMPLES / f"{name}.topo-m.txt").read_text()) == links

@@ -1,0 +1,123 @@
+"""scripts/judge_flags.py, run as on a node, against a vLLM that has little more than a parser."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.vllm.plugins.module_utils.scripts import judge_flags
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import flags
+
+from tests.unit.node.machine import program
+from tests.unit.serve.world import launch_of, site_of
+
+SERVE = """
+import json, os
+
+print("INFO chatter on standard output")
+assert (os.environ["CUDA_VISIBLE_DEVICES"], os.environ["VLLM_TARGET_DEVICE"]) == ("", "cpu")
+
+
+class ServeSubcommand:
+    def subparser_init(self, subparsers):
+        parser = subparsers.add_parser("serve")
+        parser.add_argument("model_tag")
+        for flag in "host port served-model-name tool-call-parser tool-parser-plugin attention-backend".split():
+            parser.add_argument("--" + flag)
+        parser.add_argument("--kv-cache-dtype", default="auto")
+        parser.add_argument("--enable-auto-tool-choice", action="store_true")
+        parser.add_argument("--gpu-memory-utilization", type=float)
+        parser.add_argument("--speculative-config", type=json.loads)
+        return parser
+
+    def validate(self, parsed):
+        if parsed.enable_auto_tool_choice and not parsed.tool_call_parser:
+            raise TypeError("--enable-auto-tool-choice requires --tool-call-parser")
+"""
+VLLM = {
+    "entrypoints/cli/serve.py": SERVE,
+    "utils/argparse_utils.py": "from argparse import ArgumentParser as FlexibleArgumentParser",
+    "tool_parsers.py": "class ToolParserManager:\n    list_registered = lambda: ['hermes', 'qwen3_coder']",
+    "config/__init__.py": "import dataclasses\nSpeculativeConfig = dataclasses.make_dataclass('S', ['method'])",
+    "config/cache.py": "import typing\nCacheDType = typing.Literal['auto', 'fp8']",
+    "v1/attention/backends/registry.py": "import enum\nAttentionBackendEnum = enum.Enum('A', 'FLASHINFER')",
+    "envs.py": "environment_variables = ['VLLM_CACHE_ROOT', 'VLLM_NO_USAGE_STATS']",
+}
+TOOLS = "--enable-auto-tool-choice --tool-call-parser"
+
+
+@pytest.fixture
+def check(node):
+    node.script("judge_flags.py").parent.mkdir(parents=True)
+    node.script("judge_flags.py").symlink_to(judge_flags.__file__)
+
+    def run(args="", vllm=VLLM, **keys):
+        launch = launch_of(site=site_of(node), args=args or {}, **keys)
+        runtime = Path(launch.runtime)
+        for name, text in vllm.items():
+            (runtime / "vllm" / name).parent.mkdir(parents=True, exist_ok=True)
+            (runtime / "vllm" / name).write_text(text)
+        python = shlex.join(["env", f"PYTHONPATH={runtime}", sys.executable, "-S"])
+        program(runtime / "bin" / "python", f'echo >> {shlex.quote(str(node.home / "asked"))}; exec {python} "$@"')
+        Path(launch.cache).mkdir(parents=True, exist_ok=True)
+        return flags.check(node, launch)
+
+    return run
+
+
+def without(name):
+    return {path: text for path, text in VLLM.items() if path != name}
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        f"{TOOLS} hermes --kv-cache-dtype fp8 --attention-backend flashinfer --gpu-memory-utilization 1",
+        f"{TOOLS} mine --tool-parser-plugin /mine.py",
+    ],
+)
+def test_good_flags_pass(check, args):
+    assert check(args) == []
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("--swap-space 4", "unrecognized arguments: --swap-space 4"),
+        (f"{TOOLS} qwen_coder", "--tool-call-parser qwen_coder is unknown. Did you mean qwen3_coder?"),
+        ("--enable-auto-tool-choice", "requires --tool-call-parser"),
+        ("--gpu-memory-utilization 7", "a fraction such as 0.8, not 7"),
+        ("--kv-cache-dtype int3", "--kv-cache-dtype int3 is unknown. It has: auto, fp8."),
+        ("--attention-backend xformers", "--attention-backend xformers is unknown"),
+        ("--speculative-config.metod mtp", "key metod is unknown. Did you mean method?"),
+    ],
+)
+def test_bad_flags_are_refused_with_the_reason(check, args, message):
+    with pytest.raises(FleetError, match="chat: its vLLM refuses the flags") as caught:
+        check(args)
+    assert message in str(caught.value)
+
+
+def test_a_variable_that_is_not_read_draws_a_warning(check):
+    assert check(env={"VLLM_NOVELTY": 1, "NCCL_DEBUG": "INFO"}) == ["chat: Its vLLM does not read VLLM_NOVELTY."]
+
+
+def test_a_list_of_names_that_has_moved_refuses_nothing(check):
+    (warning,) = check(f"{TOOLS} novel", without("tool_parsers.py"))
+    assert "--tool-call-parser was not checked" in warning
+
+
+def test_a_parser_out_of_reach_is_said_to_be_skipped_and_is_tried_again(check):
+    (warning,) = check("--swap-space 4", without("entrypoints/cli/serve.py"))
+    assert warning.startswith("chat: The flags were not checked")
+    with pytest.raises(FleetError, match="--swap-space"):
+        check("--swap-space 4")
+
+
+def test_a_verdict_is_kept_by_runtime_and_arguments(check, node):
+    asked = []
+    for keys in ({}, {}, {"args": "--kv-cache-dtype fp8"}, {"edition": 2, "model_edition": 1}):
+        check(**keys)
+        asked.append(len((node.home / "asked").read_text()))
+    assert asked == [1, 1, 2, 3]

@@ -1,0 +1,103 @@
+import socket
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import Secrets
+from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.vllm.plugins.module_utils.node.gpus import Gpu
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import preflight
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.changes import Changes
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.revisions import Revision
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.supervisors.base import Status
+
+from tests.unit.node.machine import LISTEN, RTX_3090
+from tests.unit.serve.world import entry, site_of
+
+GIB = 1 << 30
+
+
+@pytest.mark.parametrize(
+    ("memory", "share", "taken", "overbooked"),
+    [
+        (24, 0.9, 22, True),
+        (24, 0.9, 3, True),
+        (24, 0.9, 2, False),
+        (24, 0.45, 12, False),
+        (24, 0.45, 14, True),
+        (16, 0.98, 0.6, False),  # a desktop
+        (0, 0.8, 20, False),  # unified memory, of which the host has 120
+        (0, 0.8, 30, True),
+    ],
+)
+def test_a_gpu_may_be_shared_while_vllms_part_is_free(memory, share, taken, overbooked):
+    gpu = Gpu("0", "GPU-0", "any", "8.6", memory * GIB)
+    assert preflight.overbooked(gpu, share, int(taken * GIB), 120 * GIB) == overbooked
+
+
+@pytest.fixture
+def check(node):
+    """Checks the start of a staged service, beside a server of ours that has the pid `ours`."""
+
+    def run(ours=0, may_replace=False, port=None, staged=True, overrides=(), **keys):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = port or free.getsockname()[1]
+        made = entry(site=site_of(node), args={"port": int(port)}, **keys)
+        Revision.of(node, "chat", made.revision).prepare(made.launch, Secrets())
+        for path in (made.launch.runtime, *(made.launch.reads if staged else [])):
+            Path(path).mkdir(parents=True, exist_ok=True)
+        supervisor = SimpleNamespace(statuses=lambda: {"old": Status(ours)}, overrides=lambda name: overrides)
+        found = preflight.check(node, supervisor, {"chat": made}, Changes([], {"chat": "it is new"}), may_replace)
+        return [other.pid for other in found]
+
+    return run
+
+
+def test_someone_elses_server_on_the_gpu_is_named_without_its_key_and_needs_consent(check, nvidia_smi, bystander):
+    pid, _ = bystander("print()", "--api-key", "hush")
+    nvidia_smi(RTX_3090, RTX_3090, tenants=[(pid, 1, 22246)])
+    with pytest.raises(FleetError, match=rf"chat: the process {pid} .* holds 23.3 GB of GPU 1.*vllm_replace") as caught:
+        check()
+    assert "hush" not in str(caught.value)
+    assert check(may_replace=True) == [pid]
+
+
+def test_a_server_on_another_gpu_or_one_of_ours_is_not_in_the_way(check, nvidia_smi, bystander):
+    pid, _ = bystander()
+    nvidia_smi(RTX_3090, RTX_3090, tenants=[(pid, 1, 22246)])
+    assert check(gpus=0) == check(ours=pid) == []
+
+
+def test_the_desktop_is_not_stopped_along_with_the_server(check, nvidia_smi, bystander):
+    (server, _), (desktop, _) = bystander(), bystander()
+    nvidia_smi(RTX_3090, tenants=[(desktop, 0, 400), (server, 0, 20000)])
+    assert check(may_replace=True) == [server]
+
+
+def test_a_gpu_that_is_not_there(check, nvidia_smi):
+    with pytest.raises(FleetError, match="chat: nvidia-smi finds no GPU"):
+        check()
+    nvidia_smi(RTX_3090, RTX_3090)
+    with pytest.raises(FleetError, match="chat: this node has no GPU 2, only 0, 1"):
+        check(gpus=2)
+
+
+def test_a_busy_port_is_refused_unless_our_own_server_has_it(check, bystander):
+    pid, port = bystander(LISTEN)
+    with pytest.raises(FleetError, match=rf"chat: the process {pid} .* holds port {port}\. Nothing was changed"):
+        check(port=port, gpus="none")
+    assert check(port=port, gpus="none", ours=pid) == []
+
+
+def test_weights_that_are_gone(check):
+    with pytest.raises(FleetError, match=r"chat: .*/models/org/model/\w+ is no longer on this node"):
+        check(gpus="none", staged=False)
+
+
+def test_a_drop_in_is_refused_only_if_it_would_change_what_runs(check, tmp_path):
+    path = tmp_path / "override.conf"
+    path.write_text("[Service]\nNice=5\n# Environment=A=b\n")
+    assert check(gpus="none", overrides=[str(path)]) == []
+    path.write_text("[Service]\nExecStart=\n")
+    with pytest.raises(FleetError, match=r"override\.conf overrides its command"):
+        check(gpus="none", overrides=[str(path)])
