@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import json
+
+from ..module_utils import records
 from ..plugin_utils import bundle
 from ..plugin_utils.action import Action, Result
+from ..plugin_utils.inventory import describe_host
 from ..plugin_utils.waiting import wait
 
 
 class ActionModule(Action):
     def perform(self) -> Result:
-        arguments = {"agent": bundle.version(), **self.arguments}
+        secrets = describe_host(self.host, self.lookup)[0].secrets  # a rollback must work despite any findings
+        arguments = {"agent": bundle.version(), "secrets": json.dumps(records.dump(secrets)), **self.arguments}
         while (result := self.call("node_info", **arguments))["inspection"].get("switching"):
             self.say(f"{self.host}: an earlier run's switch is still under way")
             for job in wait(self, result["inspection"]["switching"]).values():

@@ -32,6 +32,7 @@ class ActionModule(Action):
         slots = {name: {slot: staging.identity(pin) for slot, pin in own.items()} for name, own in choice.pins.items()}
         staged = {name: item for name, item in node.staged.items() if name in pins and not description.orders.rehash}
         unstaged = {name: pin for name, pin in pins.items() if name not in staged}
+        absent = [name for name, service in description.services.items() if service.state == "absent"]
         layout = Layout(Path(node.observed.site.home))
         plan = Plan(
             observed=node.observed,
@@ -47,7 +48,8 @@ class ActionModule(Action):
             ],
             needs=needs(description, unstaged, node),
             kept={name: record for name, record in known.items() if name not in choice.pins},
-            absent=[name for name, service in description.services.items() if service.state == "absent"],
+            absent=absent,
+            settled="" if set(absent) & set(node.current.services) else node.settled,
         )
         return {"plan": plan}
 

@@ -30,7 +30,9 @@ class ActionModule(Action):
                 restart[name] = f"its files were repaired ({', '.join(repaired[:3])})"
             elif {"all", name} & set(description.orders.restart):
                 restart[name] = "vllm_restart names it"
-        moves = list(self._moves(recorded))
+        for_lock = {"kept": plan.kept, "absent": plan.absent, "notes": list(self._moves(recorded))}
+        if plan.settled == records.digest(wanted) and not restart:
+            return {**for_lock, "interrupts": []}
         secrets = json.dumps(records.dump({name: description.secrets[name] for name in wanted}))
         result = self.call("serve_unit", services=wanted, secrets=secrets, absent=plan.absent, restart=restart)
         if result["interrupts"]:
@@ -38,7 +40,7 @@ class ActionModule(Action):
         orders = description.orders
         order = {"services": result.pop("services"), "after": plan.after, "based_on": plan.based_on, "restart": restart}
         order.update(replace=orders.replace, keep_failed=orders.keep_failed)
-        return {**result, "order": order, "kept": plan.kept, "absent": plan.absent, "notes": moves}
+        return {**result, "order": order, **for_lock}
 
     def _artifacts(self, plan: Plan) -> dict[str, Staged]:
         """In check mode, what is not there yet is predicted."""
@@ -54,6 +56,10 @@ class ActionModule(Action):
         for name, old in (locked.pins if locked else {}).items():
             for slot, pin in new[name].pins.items() if name in new else ():
                 if slot in old.pins and old.pins[slot] != pin:
-                    if slot != launch.RUNTIME and staging.typed(pin).wanted.is_local and old.pins[slot]["wanted"] == pin["wanted"]:
+                    if (
+                        slot != launch.RUNTIME
+                        and staging.typed(pin).wanted.is_local
+                        and old.pins[slot]["wanted"] == pin["wanted"]
+                    ):
                         self.warn(f"{name}: {staging.title(pin)} was changed in place, so there is no way back to it.")
                     yield f"{name}.{slot}: {comparison.moved(old.pins[slot], pin)}"

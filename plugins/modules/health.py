@@ -32,6 +32,7 @@ options:
     default: {}
   skip:
     description: Checks of O(url) to leave out.
+    choices: [model, context, completion, streaming, key, tools, reasoning, embedding, rerank]
     type: list
     elements: str
     default: []

@@ -15,6 +15,10 @@ options:
   agent:
     description: The version of the collection's code that the node should have. It is filled in for you.
     type: str
+  secrets:
+    description: The secrets that the services should have, as JSON. It is filled in for you.
+    type: str
+    default: "{}"
   previous:
     description: Also return the state before the current one.
     type: bool
@@ -34,18 +38,23 @@ inspection:
   returned: success
 """
 
+import json
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import adapter, staging
+from ..module_utils import adapter, records, staging
+from ..module_utils.description.spec import Secrets
 from ..module_utils.node import facts, jobs, tools
 from ..module_utils.node.layout import Node
-from ..module_utils.serve import journal
+from ..module_utils.serve import journal, settled
+
+OPTIONS = {"agent": {"type": "str"}, "secrets": adapter.SECRET_JSON, "previous": {"type": "bool", "default": False}}
 
 
 def inspect(module: AnsibleModule, node: Node) -> dict[str, Any]:
     switching = [name for name in jobs.running(node) if name.startswith("switch-")]  # before the journal that it writes
+    secrets = {name: records.load(Secrets, item) for name, item in json.loads(module.params["secrets"]).items()}
     states = journal.read(node)
     pins = {
         staging.identity(pin): pin for entry in states.current.started.values() for pin in entry.record.pins.values()
@@ -57,9 +66,10 @@ def inspect(module: AnsibleModule, node: Node) -> dict[str, Any]:
         "staged": {name: found for name, pin in pins.items() if (found := staging.find(node, pin))},
         "lacking": tools.lacking(node, tools.Needs(module.params["agent"], user=True)),
         "switching": switching,
+        "settled": settled.signature(node, states.current, secrets) if secrets and not switching else "",
     }
     return {"inspection": inspection}
 
 
 if __name__ == "__main__":
-    adapter.run({"agent": {"type": "str"}, "previous": {"type": "bool", "default": False}}, inspect)
+    adapter.run(OPTIONS, inspect)

@@ -38,7 +38,7 @@ RETURN = r"""
 order:
   description: What to ask of M(gpufleet.vllm.switch).
   type: dict
-  returned: success
+  returned: unless the node already runs exactly this
 kept:
   description: For M(gpufleet.vllm.lock), the records of the services that do not start.
   type: dict

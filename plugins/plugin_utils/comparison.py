@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -93,13 +94,26 @@ def _patch(before: Any, after: Any) -> Any:
 
 
 def _as_written(record: Record) -> records.Data:
-    model = record.models["model"]["wanted"]
+    """Puts back what reading the description lifts out of `args`, and the defaults that other keys would change."""
+    wanted = {slot: pin["wanted"] for slot, pin in record.models.items()}
+    revisions = {slot: want["revision"] for slot, want in wanted.items() if "revision" in want}
+    written = copy.deepcopy(record.settings)
+    args, container = written["args"], written.get("container", {})
+    if "draft" in revisions:
+        args["speculative-config"]["revision"] = revisions["draft"]
+    if "tokenizer" in revisions:
+        args["tokenizer-revision"] = revisions["tokenizer"]
+    for adapter in args.get("lora-modules", []):
+        if revision := revisions.get(f"lora:{adapter['name']}"):
+            adapter["revision"] = revision
+    if "shm_size" in container:
+        container.setdefault("ipc", "host")
+    if "ports" in container:
+        container.setdefault("network", "host")
+    model = wanted["model"]
     keys = {"model": model["name"], "revision": model.get("revision"), "model_files": model.get("include")}
-    return {
-        "runtime": _with_file_names(record.runtime["wanted"]),
-        **{key: value for key, value in keys.items() if value},
-        **record.settings,
-    }
+    given = {key: value for key, value in keys.items() if value}
+    return {"runtime": _with_file_names(record.runtime["wanted"]), **given, **written}
 
 
 def _with_file_names(value: Any) -> Any:

@@ -52,7 +52,11 @@ def read(path: Path) -> Lock | None:
 
 
 def text(lock: Lock | None) -> str:
-    return HEADER + to_yaml(records.dump(lock)) if lock else ""
+    if not lock:
+        return ""
+    data = records.dump(lock)
+    data["format"] = data.pop("format")  # last, because YAML that is cut short is often still YAML
+    return HEADER + to_yaml(data)
 
 
 def to_yaml(data: Any) -> str:
@@ -84,7 +88,7 @@ def _parse(source: str) -> Lock:
         raise FleetError(f"it is nested too deeply. {restore}")
     data = yaml.load(source, LOADER)
     if not isinstance(data, dict) or "format" not in data:
-        raise FleetError(f"it has no format number. {restore}")
+        raise FleetError(f"it has no format number, so it may have been cut short. {restore}")
     if data["format"] != FORMAT:
         raise FleetError(f"it has format {data['format']}, and this vllm-fleet reads {FORMAT}. Upgrade the collection.")
     try:

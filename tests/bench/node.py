@@ -61,7 +61,9 @@ def _measure(vllm, host, scratch):
         stopwatch = pool.submit(host.run, shlex.join(["python3", "-c", STOPWATCH]))
         fleet.run("site")
     exited, executed, ready = json.loads(stopwatch.result().stdout)
-    label = f"our share of a change's downtime / the server's start ({executed - exited:.1f} s / {ready - executed:.0f} s)"
+    label = (
+        f"our share of a change's downtime / the server's start ({executed - exited:.1f} s / {ready - executed:.0f} s)"
+    )
     yield label, (executed - exited) / (ready - executed), 0.1
 
     fleet.set(host, vllm_services={"real": {**real, "health": {"freeze_timeout": 4, "memory_guard": True}}})
@@ -71,7 +73,9 @@ def _measure(vllm, host, scratch):
     yield "MB of memory for the launcher with its watchdog, at the peak", int(peak) * 1024 / 1e6, 30
 
     runtime = {"wheel": str(standin.wheel(scratch))}
-    others = {f"s{port}": {"runtime": runtime, "model": vllm.model_name, "args": {"port": port}} for port in range(8001, 8010)}
+    others = {
+        f"s{port}": {"runtime": runtime, "model": vllm.model_name, "args": {"port": port}} for port in range(8001, 8010)
+    }
     fleet.set(host, vllm_services={"real": real, **others})
     fleet.run("site")
     yield from _unchanged(fleet, ping, "ten services, nine of them stand-ins")

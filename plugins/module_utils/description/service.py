@@ -35,6 +35,8 @@ def build_service(name: str, runtime: Runtime, pieces: list[Piece], at: Place) -
         (at / "model").error("is missing. Name a hub repository, or a folder on the node.")
     if merged.get("container") and (runtime.environment or runtime.unsupported not in ("", NO_BUILD)):
         (at / "container").error("applies only to an image runtime. Remove it, or set container: null.")
+    if merged.get("user") and runtime.image:
+        (at / "user").error("names an account of the node, which an image does not have. Use container.user.")
     container = to_container(merged.get("container", {}), at / "container")
     args = {flag: value for flag, value in merged.get("args", {}).items() if value != {}}
     host, port = args.pop("host", "") or Service.host, args.pop("port", Service.port)

@@ -51,7 +51,10 @@ def published_by(host: str, port: int) -> list[Any]:
     return [
         docker.inspect("containers", container["Id"])
         for container in (docker.call("GET", "/containers/json") if docker.version() else [])
-        if any(item.get("PublicPort") == port and _overlap(host, item["IP"]) for item in container["Ports"] or [])
+        if any(
+            item.get("PublicPort") == port and item["Type"] == "tcp" and _overlap(host, item["IP"])
+            for item in container["Ports"] or []
+        )
     ]
 
 

@@ -45,7 +45,8 @@ def resolve(node: Node, pin: ImagePin) -> ImagePin:
     try:
         found = docker.call("GET", f"/distribution/{name}/json", login=logins.for_registry(node, reference.registry))
     except docker.DockerError as error:
-        if local:  # the containerd store gives digests to local builds too
+        # The containerd store gives digests to local builds too. An outage must not turn a digest into an ID.
+        if local and (NOT_IN_REGISTRY.search(str(error)) or DENIED.search(str(error))):
             return replace(pin, id=local["Id"])
         raise _explained(error, pin) from None
     _require_platform(name, [entry["architecture"] for entry in found.get("Platforms") or []])
@@ -144,5 +145,5 @@ def _explained(error: docker.DockerError, pin: ImagePin) -> FleetError:
     elif DENIED.search(said):
         advice = f"Check the name; if the image is private, put a login for {reference.registry} in vllm_registries."
     else:
-        advice = f"Check that Docker on this node can reach {reference.registry}."
+        advice = f"Check that Docker on this node can reach {reference.registry}, or name a local image by its ID."
     return FleetError(f"Cannot get the image {name}: {said}\n{advice}")

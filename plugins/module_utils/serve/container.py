@@ -37,7 +37,7 @@ def command(
         "memory": options.memory,
         "memory-swap": options.memory_swap,
         "pids-limit": options.pids_limit,
-        "user": options.user or service.user,
+        "user": options.user,
     }
     words += [f"--{flag}={value}" for flag, value in limits.items() if value]
     words += [f"--ulimit={limit}={value}" for limit, value in sorted(options.ulimits.items())]

@@ -60,6 +60,9 @@ class Revision:
             self.folder / "run" / "incidents.json", records.dump([*self.incidents, incident][-KEPT_INCIDENTS:])
         )
 
+    def holds(self, launch: Launch, secrets: Secrets | None) -> bool:
+        return self.secrets == secrets and files.read_json(self.folder / "launch.json") == records.dump(launch)
+
     def prepare(self, launch: Launch, secrets: Secrets) -> None:
         """Leaves a revision that is whole untouched."""
         owner = account(launch).pw_uid if os.geteuid() == 0 else -1

@@ -81,9 +81,9 @@ def _quote(word: str) -> str:
 
 def _shell_script(launch: Launch, layout: Layout, revision: str) -> str:
     """supervisord's own syntax cannot carry every text, so its program is a script."""
-    env = {"PATH": SYSTEM_PATH, **launch.process_env}
-    settings = [shlex.quote(f"{name}={value}") for name, value in env.items()]
-    words = " \\\n    ".join([*settings, _folded(command(launch, layout, revision), launch, shlex.quote)])
+    settings = [shlex.quote(f"{name}={value}") for name, value in {"PATH": SYSTEM_PATH, **launch.process_env}.items()]
+    relay = "/usr/bin/nice -n 0"  # it only runs the command; env itself would take a path with = in it for a variable
+    words = " \\\n    ".join([*settings, relay, _folded(command(launch, layout, revision), launch, shlex.quote)])
     return f"#!/bin/sh\n# {HEADER}\nexec env -i \\\n    {words}\n"
 
 
@@ -99,7 +99,7 @@ def supervisord_program(name: str, user: str, script: Path, log: Path) -> str:
         "stopwaitsecs": 2 * STOP_GRACE,
         "killasgroup": "true",
         "redirect_stderr": "true",
-        "stdout_logfile": log,
+        "stdout_logfile": str(log).replace("%", "%%"),  # it is expanded twice
         "stdout_logfile_backups": 2,
     }
     return supervisord_section(f"program:{name}", settings)

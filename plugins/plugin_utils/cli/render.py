@@ -55,9 +55,10 @@ def render(inventory: Inventory, host: str) -> dict[str, dict[str, Any]]:
         for name in (host, description.like)
     )
     site = _site(description.settings, own.observed.site if own else Site())
-    known = {**(own.pins if own else {}), **(like.pins if like else {})}
+    by_lock = [planning.choose(description, found.pins if found else {}, None).pins for found in (own, like)]
     shown = {}
-    for name, pins in planning.choose(description, known, None).pins.items():
+    for name, pins in by_lock[0].items():
+        pins.update({slot: pin for slot, pin in by_lock[1][name].items() if staging.is_complete(pin, slot)})
         staged = {slot: staging.predicted(pin, site) for slot, pin in pins.items()}
         built = launch.build(description.services[name], description.secrets[name], staged, site)
         unit = units.render(built, Layout(Path(site.home)), built.revision, site.supervisor)

@@ -1,15 +1,9 @@
 """An inventory with locks, and the command line on it."""
 
-import importlib
-
 import pytest
 import yaml
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils import lock
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli.main import COMMANDS, main
-
-# Now, because once an inventory is open, Ansible's importer refuses a collection that is on sys.path twice.
-for name in COMMANDS:
-    importlib.import_module(f"..{name}", main.__module__)
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli.main import main
 
 
 @pytest.fixture

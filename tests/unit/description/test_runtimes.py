@@ -58,6 +58,7 @@ def test_what_cannot_be_staged_is_a_warning(read, runtime):
         ({"wheel": ""}, "runtime.wheel: should be"),
         ({"wheel": "0.35.0"}, "such as vllm==0.35.0"),
         ({"wheel": "dist/v.whl"}, "dist/v.whl is not a file on the controller"),
+        ({"wheel": "vllm", "python": "/usr/bin/python3"}, 'a version such as "3.12"'),
         ({"wheel": "vllm", "python": 3.10}, 'was read as the number 3.1. Put the version in quotes, as in "3.10"'),
         ({"wheel": "vllm", "packages": ["-e ."]}, "packages[0]: should be"),
         ({"wheel": "vllm", "overrides": ["a\n--index-url x"]}, "overrides[0]: should be"),

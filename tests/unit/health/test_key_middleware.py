@@ -1,5 +1,5 @@
 import asyncio
-import runpy
+from pathlib import Path
 
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.scripts import vllm_fleet_key
@@ -61,4 +61,4 @@ def test_preflights_websockets_and_lifespan():
 def test_without_keys_it_refuses_to_load(monkeypatch, value):
     monkeypatch.setenv("FLEET_API_KEYS", value)
     with pytest.raises(RuntimeError, match="FLEET_API_KEYS holds no API key"):
-        runpy.run_path(vllm_fleet_key.__file__, run_name="vllm_fleet_key")
+        exec(Path(vllm_fleet_key.__file__).read_text(), {"__name__": "vllm_fleet_key"})

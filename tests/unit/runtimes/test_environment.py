@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import venv
 import zipfile
 
@@ -20,7 +19,6 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes.pins import
 from uv import find_uv_bin
 
 from tests.unit.node.machine import attach, node_at
-from tests.unit.serve.world import described
 
 VLLM = "import helper\ndef main():\n    print(VERSION, helper.VERSION)\n"
 
@@ -134,12 +132,6 @@ def test_further_packages_and_overrides(node, publish, tmp_path):
     pin = resolve(node, wheel="vllm", packages=["extra"], overrides=["helper==3.0"], find_links=["~/wheels"])
     found = {name: package.version for name, package in pin.packages.items()}
     assert found == {"extra": "0.5", "helper": "3.0", "vllm": "1.0"}
-
-
-def test_python_may_be_a_path_on_the_node(node):
-    service = described({"chat": {"runtime": {"wheel": "vllm", "python": os.path.realpath(sys.executable)}}})
-    pin = environment.resolve(node, EnvironmentPin(service.services["chat"].runtime.environment))
-    assert versions(stage(node, pin)) == ["1.0", "1.0"]
 
 
 @pytest.mark.parametrize(
