@@ -82,7 +82,7 @@ OPTIONS = {
     "api_key": {"type": "str", "no_log": True},
     "model": {"type": "str"},
     "args": {"type": "dict", "default": {}},
-    "skip": {"type": "list", "elements": "str", "default": [], "choices": CHECK_NAMES},
+    "skip": {"type": "list", "elements": "str", "default": [], "choices": list(CHECK_NAMES)},
     "quick": {"type": "bool", "default": False},
 }
 

@@ -61,10 +61,8 @@ def _measure(vllm, host, scratch):
         stopwatch = pool.submit(host.run, shlex.join(["python3", "-c", STOPWATCH]))
         fleet.run("site")
     exited, executed, ready = json.loads(stopwatch.result().stdout)
-    label = (
-        f"our share of a change's downtime / the server's start ({executed - exited:.1f} s / {ready - executed:.0f} s)"
-    )
-    yield label, (executed - exited) / (ready - executed), 0.1
+    gap, start = executed - exited, ready - executed
+    yield f"our share of a change's downtime / the server's start ({gap:.1f} s / {start:.0f} s)", gap / start, 0.1
 
     fleet.set(host, vllm_services={"real": {**real, "health": {"freeze_timeout": 4, "memory_guard": True}}})
     fleet.run("site")

@@ -1,4 +1,4 @@
-"""A Molecule scenario's hosts. Their names start with the scenario's, and molecule/NAME/stage.py makes the first ones."""
+"""A Molecule scenario's hosts. Their names start with its own, and molecule/NAME/stage.py makes the first ones."""
 
 import os
 import runpy

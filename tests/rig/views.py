@@ -14,8 +14,9 @@ REQUEST = """
 import json, sys, urllib.error, urllib.request
 url, body, key = json.loads(sys.argv[1])
 headers = {"Content-Type": "application/json", **({"Authorization": "Bearer " + key} if key else {})}
+request = urllib.request.Request(url, body and json.dumps(body).encode(), headers)
 try:
-    reply = urllib.request.urlopen(urllib.request.Request(url, body and json.dumps(body).encode(), headers), timeout=120)
+    reply = urllib.request.urlopen(request, timeout=120)
 except urllib.error.HTTPError as error:
     reply = error
 except OSError:

@@ -85,7 +85,8 @@ def test_a_bare_host_reproduces_the_first_after_tag_and_branch_have_moved(scenar
     assert fleet.lock(second)["pins"] == fleet.lock(first)["pins"]
     differing = {item["key"] for item in json.loads(fleet.cli("diff", first.name, second.name, "--json"))}
     assert differing == {"observed.os", "observed.python", "observed.docker"}
-    look = f"docker inspect -f '{{{{.Config.Image}}}} {{{{.Args}}}}' vllm-fleet-coder; sha256sum {views.HOME}/models/*/*/*/*"
+    look = "docker inspect -f '{{.Config.Image}} {{.Args}}' vllm-fleet-coder"
+    look += f"; sha256sum {views.HOME}/models/*/*/*/*"
     assert second.run(look).stdout == first.run(look).stdout
     assert views.complete(second, 8000) == views.complete(first, 8000)
     fleet.run("drift")

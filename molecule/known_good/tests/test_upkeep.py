@@ -1,11 +1,22 @@
 """Reproduction of environments, drift, the memory guard and pruning. The stand-in takes vLLM's place."""
 
+import shlex
+
 import pytest
 
 from tests.rig import machine, standin, views
 
 UNIT = "/etc/systemd/system/vllm-fleet-app.service"
 MEMINFO = "MemTotal: 125000000 kB\nMemAvailable: {:9} kB\nSwapTotal: 16000000 kB\nSwapFree: 12500000 kB\n"
+# 17 GiB go in five seconds. The file is overwritten in place, so a reader never finds it empty.
+BAD_START = """
+import sys, time
+with open("/run/meminfo", "r+") as meminfo:
+    for step in range(51):
+        meminfo.seek(0)
+        print(sys.argv[1].format(19_500_000 - step * 356_500), end="", file=meminfo, flush=True)
+        time.sleep(0.1)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +128,8 @@ def test_a_full_rehash_finds_what_timestamps_hide(own_fleet, host, app):
     identity = f"stat -c '%i-%s-%.9Y-%.9Z-sha256' {weights} | tr -d ."
     # As after a failing disk: other bytes, under a record that says they were verified.
     host.run(
-        f"cd {views.HOME}/verified; old=$({identity}); printf Y | dd of={weights} bs=1 seek=6000 conv=notrunc; mv $old $({identity})"
+        f"cd {views.HOME}/verified; old=$({identity}); "
+        f"printf Y | dd of={weights} bs=1 seek=6000 conv=notrunc; mv $old $({identity})"
     )
     own_fleet.run("drift")
     host.run(f"echo '# by hand' >>$(ls {environment}/lib/*/site-packages/vllm/cli.py)")
@@ -139,11 +151,7 @@ def test_the_memory_guard_spares_a_resting_spark_and_stops_a_falling_one(own_fle
         services["built"]["runtime"]["source"]["build_env"] = {"AGAIN": "1"}
         assert "vllm_allow_downtime=true" in own_fleet.run("site", fails=True, vllm_services=services)
         assert views.main_pid(host, "app") == pid
-        host.put(MEMINFO, "/run/template")
-        fall = "for step in range(51): f.seek(0); f.write(t.format(18_500_000 - step * 356_500)); f.flush(); time.sleep(0.1)"
-        host.run(
-            f"python3 -c \"import time; t = open('/run/template').read(); f = open('/run/meminfo', 'r+')\n{fall}\""
-        )
+        host.run(shlex.join(["python3", "-c", BAD_START, MEMINFO]))
     finally:
         host.run("umount /proc/meminfo")
     machine.wait_until(

@@ -79,7 +79,8 @@ def test_a_private_registry_without_a_login_is_explained(scenario, converge):
 @pytest.mark.parametrize("lifetime", ["--rm", "--restart=always"])
 def test_a_hand_started_container_comes_back_if_its_replacement_fails(host, converge, standin_runtime, lifetime):
     host.run(
-        f"docker run -d {lifetime} --init --name mine -p 8001:8000 -v /srv:/srv my-build serve '/srv/my models/local' --host 0.0.0.0"
+        f"docker run -d {lifetime} --init --name mine -p 8001:8000 -v /srv:/srv "
+        "my-build serve '/srv/my models/local' --host 0.0.0.0"
     )
     views.await_serving(host, 8001)
     services = {"new": {"runtime": standin_runtime, "args": {"port": 8001}, "env": {"STANDIN_FAULT": "garbage"}}}
