@@ -23,6 +23,6 @@ verifier:
   name: testinfra
   options:
     # Each file has hosts of its own, so two can run at once.
-    numprocesses: 2
+    numprocesses: "2"
     dist: loadfile
-    durations: 10
+    durations: "10"
