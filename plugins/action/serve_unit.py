@@ -26,12 +26,10 @@ class ActionModule(Action):
             built = launch.build(service, description.secrets[name], staged, plan.observed.site)
             recorded[name] = Record.of(service, built, {slot: item.pin for slot, item in staged.items()})
             wanted[name] = {"launch": built, "record": recorded[name]}
-            if repaired := [what for item in staged.values() for what in item.repaired]:
-                restart[name] = f"its files were repaired ({', '.join(repaired[:3])})"
-            elif {"all", name} & set(description.orders.restart):
+            if {"all", name} & set(description.orders.restart):
                 restart[name] = "vllm_restart names it"
         for_lock = {"kept": plan.kept, "absent": plan.absent, "notes": list(self._moves(recorded))}
-        if plan.settled == records.digest(wanted) and not restart:
+        if plan.settled == records.digest(wanted) and not (restart or plan.unstaged):
             return {**for_lock, "interrupts": []}
         secrets = json.dumps(records.dump({name: description.secrets[name] for name in wanted}))
         result = self.call("serve_unit", services=wanted, secrets=secrets, absent=plan.absent, restart=restart)

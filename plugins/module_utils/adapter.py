@@ -24,6 +24,7 @@ def run(options: dict[str, Any], work: Callable[[AnsibleModule, Node], dict[str,
     os.umask(0o022)
     node = Node.here(records.load(Settings, json.loads(module.params["node"])))
     try:
+        node.require_own_home()
         result = records.dump(work(module, node))
     except (FleetError, OSError) as error:
         module.fail_json(msg=redact(explain(error), node.secrets))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import re
+import traceback
 from collections.abc import Iterable
 
 URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
@@ -21,6 +22,14 @@ def explain(error: FleetError | OSError) -> str:
         where = f" that holds {error.filename}" if error.filename else ""
         return f"The disk{where} is full. Free some space, or point vllm_home or vllm_model_dir at a larger disk."
     return f"{error.filename}: {error.strerror}." if error.filename else str(error)
+
+
+def explain_any(error: Exception) -> str:
+    """For work that must end in order whatever went wrong. A fault's traceback goes to the job's log."""
+    if isinstance(error, (FleetError, OSError)):
+        return explain(error)
+    traceback.print_exception(error)
+    return f"A fault in vllm-fleet: {error!r}. The job's log, under jobs/ in vllm_home, has the details."
 
 
 def addressed(message: str, service: str | None) -> str:

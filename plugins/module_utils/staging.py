@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +13,14 @@ from . import records
 from .artifacts import Progress, Staged
 from .models import model
 from .models.pin import ModelPin, location
-from .node import docker
+from .node import docker, files, gpus, headroom
 from .node.facts import Site
 from .node.layout import Node, expand_home
 from .runtimes import environment, image, source
 from .runtimes.pins import EnvironmentPin, ImagePin
-from .serve.servers import Servers
+from .serve import journal
+from .serve.downtime import paused
+from .serve.revisions import Revision
 
 Kind = Literal["image", "environment", "source", "model"]
 HANDLERS: dict[str, Any] = {"image": image, "environment": environment, "source": source, "model": model}
@@ -92,11 +95,21 @@ class Request:
 
 def stage(node: Node, request: Request, progress: Progress) -> Staged:
     kind, pin = kind_of(request.pin), typed(request.pin)
-    if kind == "source":
-        return source.stage(node, pin, progress, partial(Servers(node, progress).paused, request.allow_downtime))
+    serving = journal.read(node).current.started
     if kind == "model" and request.rehash:
         model.distrust(node, pin)
-    staged: Staged = HANDLERS[kind].stage(node, pin, progress)
+    staged: Staged
+    with headroom.frugal(node, progress) as lean:
+        if kind == "source":
+            staged = source.stage(lean, pin, progress, partial(paused, node, progress, request.allow_downtime))
+        else:
+            guarded = any(entry.launch.is_guarded(gpus.present()) for entry in serving.values())
+            with headroom.giving_way("Staging") if guarded else contextlib.nullcontext():
+                staged = HANDLERS[kind].stage(lean, pin, progress)
+    for name, entry in serving.items() if staged.repaired else ():
+        if staged.location in (entry.launch.runtime, *entry.launch.reads):
+            reason = f"its files were repaired ({', '.join(staged.repaired[:3])})"
+            files.write(Revision.of(node, name, entry.revision).stale, reason)
     return staged
 
 

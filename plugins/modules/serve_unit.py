@@ -68,7 +68,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils import adapter, records
 from ..module_utils.description.spec import Secrets
 from ..module_utils.node.layout import Node
-from ..module_utils.serve import changes, journal, revisions, units
+from ..module_utils.serve import journal, preflight, revisions, switch, units
 from ..module_utils.serve.launch import Launch
 from ..module_utils.serve.record import Record
 from ..module_utils.serve.supervisors.choice import supervisor_of
@@ -103,11 +103,22 @@ def render(module: AnsibleModule, node: Node) -> dict[str, Any]:
         for name in {**before, **after}
         for item in adapter.change(module, name, before.get(name, ""), after.get(name, ""))
     ]
-    running = changes.running(supervisor_of(node).statuses())
-    stopping = changes.decide(entries, current, running, params["restart"], node).stop
-    serving = [current.started[name] for name in stopping if name in current.started and running[name]]
+    plan = switch.forecast(node, switch.Order(entries, current.number, restart=params["restart"]), current)
+    statuses = supervisor_of(node).statuses()
+    serving = [current.started[name] for name in plan.changes.stop if name in current.started and statuses[name].pid]
+    warnings = [
+        f"{entry.launch.name}: {', '.join(gone)} is gone, so once it stops there is no way back to it."
+        for entry in serving
+        if (gone := preflight.missing_parts(node, entry))
+    ]
     interrupts = sorted({served for entry in serving for served in entry.launch.expectation.names})
-    return {"changed": before != after, "diff": diff, "services": entries, "interrupts": interrupts}
+    return {
+        "changed": before != after,
+        "diff": diff,
+        "services": entries,
+        "interrupts": interrupts,
+        "warnings": warnings,
+    }
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import fcntl
 import json
+import signal
 import subprocess
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from typing import Any, Literal
 from .. import records
 from ..artifacts import Progress
 from ..description.spec import Settings
-from ..errors import FleetError, explain, redact
+from ..errors import FleetError, explain_any, redact
 from . import files
 from .layout import Node, own_scope
 
@@ -74,6 +74,12 @@ def run(name: str, work: Work) -> None:
     path = _folder(node, name) / "state.json"
     job = records.load(Job, files.read_json(path))
 
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a switch still has to restore
+        raise FleetError("The job was told to stop.")
+
+    signal.signal(signal.SIGTERM, interrupt)
+
     def progress(text: str) -> None:
         try:
             files.write_json(path, records.dump(replace(job, progress=redact(text, node.secrets))))
@@ -82,11 +88,8 @@ def run(name: str, work: Work) -> None:
 
     try:
         job = replace(job, status="done", result=records.dump(work(node, order["request"], progress)))
-    except (FleetError, OSError) as error:
-        job = replace(job, status="failed", error=redact(explain(error), node.secrets))
     except Exception as error:
-        traceback.print_exc()
-        job = replace(job, status="failed", error=f"A fault in vllm-fleet ({error!r}). See {path.with_name('log')}.")
+        job = replace(job, status="failed", error=redact(explain_any(error), node.secrets))
     files.write_json(path, records.dump(replace(job, seconds=time.time() - job.began)))
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..description.spec import Attachment, Settings
+from ..errors import FleetError
 
 SYSTEM_HOME = "/var/lib/vllm-fleet"
 SYSTEM_USER = "vllm-fleet"
@@ -78,6 +79,14 @@ class Node(Layout):
         login_home = _login_home()
         default = SYSTEM_HOME if os.geteuid() == 0 else "~/.local/share/vllm-fleet"
         return cls(Path(expand_home(settings.home or default, str(login_home))), settings, login_home)
+
+    def require_own_home(self) -> None:
+        """Switches and prunes delete below it by pattern."""
+        others = {entry.name for entry in self.home.glob("*")} - {"lost+found"}
+        if others and not (self.home / "agent" / "lock").exists():
+            raise FleetError(
+                f"vllm_home {self.home} holds other files. Name a new folder, such as {self.home}/vllm-fleet."
+            )
 
     def path(self, text: str) -> Path:
         return Path(expand_home(text, str(self.login_home)))

@@ -57,7 +57,7 @@ def watch(limits: Callable[[], Limits], act: Callable[[str], None], done: thread
     def sample() -> None:
         gauge = Gauge()
         while not done.wait(SAMPLE_SECONDS):
-            if reason := gauge.danger(time.monotonic(), processes.memory(), limits()):
+            if reason := gauge.danger(time.monotonic(), processes.available_memory(), limits()):
                 act(reason)
                 return
 

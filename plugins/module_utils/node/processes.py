@@ -116,7 +116,21 @@ def wait_until(condition: Callable[[], object], seconds: float, pause: float = 0
     return True
 
 
-def memory(name: str = "MemAvailable") -> int:
+def available_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """In a container, /proc/meminfo is the host's, and the container's own limit may be far lower."""
+    available = memory("MemAvailable")
+    for limit, held in (
+        ("memory.max", ("anon", "shmem")),
+        ("memory/memory.limit_in_bytes", ("total_rss", "total_shmem")),
+    ):
+        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+            most = int((cgroup / limit).read_text())
+            usage = dict(map(str.split, (cgroup / limit).with_name("memory.stat").read_text().splitlines()))
+            available = min(available, most - sum(int(usage.get(key, 0)) for key in held))
+    return available
+
+
+def memory(name: str) -> int:
     for line in (PROC / "meminfo").read_text().splitlines():
         if line.startswith(name + ":"):
             return int(line.split()[1]) * 1024

@@ -17,8 +17,7 @@ from . import logins
 from .pins import ImagePin
 from .reference import IMAGE_ID, Reference
 
-# `docker image prune` takes an image without a tag, and a rebuild takes the tag from a local one.
-KEEP_AS = "localhost/vllm-fleet/pinned"
+LOCAL_IMAGES = "localhost/vllm-fleet"
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 NOT_IN_REGISTRY = re.compile(r"manifest unknown|not found|no such manifest|name unknown|unexpected media type", re.I)
 DENIED = re.compile(r"denied|unauthorized|authoriz|authenticat|basic auth|\b40[13]\b", re.I)
@@ -40,13 +39,13 @@ def resolve(node: Node, pin: ImagePin) -> ImagePin:
     reference = Reference.parse(name)
     if reference.digest:
         return replace(pin, digest=reference.digest)
-    if local and not local.get("RepoDigests"):  # built or loaded here; a registry's namesake is another image
+    login = logins.for_registry(node, reference.registry)
+    if local and _is_own_build(local, reference.repository, login):
         return replace(pin, id=local["Id"])
     try:
-        found = docker.call("GET", f"/distribution/{name}/json", login=logins.for_registry(node, reference.registry))
+        found = docker.call("GET", f"/distribution/{name}/json", login=login)
     except docker.DockerError as error:
-        # The containerd store gives digests to local builds too. An outage must not turn a digest into an ID.
-        if local and (NOT_IN_REGISTRY.search(str(error)) or DENIED.search(str(error))):
+        if local and _is_refusal(error):
             return replace(pin, id=local["Id"])
         raise _explained(error, pin) from None
     _require_platform(name, [entry["architecture"] for entry in found.get("Platforms") or []])
@@ -55,7 +54,7 @@ def resolve(node: Node, pin: ImagePin) -> ImagePin:
 
 def find(node: Node, pin: ImagePin) -> Staged | None:
     image = docker.inspect("images", pin.location) if pin.location else None
-    if not image or f"{KEEP_AS}:{_keep_tag(pin)}" not in (image.get("RepoTags") or []):
+    if not image or not any(tag.endswith(":" + _keep_tag(pin.location)) for tag in image.get("RepoTags") or []):
         return None
     config = image.get("Config") or {}
     env = dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
@@ -71,9 +70,11 @@ def stage(node: Node, pin: ImagePin, progress: Progress) -> Staged:
                 "here with `docker save` and `docker load`, or build it here and pass -e vllm_update=SERVICE.runtime."
             )
         _pull(node, pin, progress)
-        files.write(node.home / "images" / _keep_tag(pin), pin.location)  # what we pulled, we may prune
+        files.write(node.home / "images" / _keep_tag(pin.location), pin.location)  # what we pulled, we may prune
     _require_platform(pin.wanted.image, [docker.inspect("images", pin.location)["Architecture"]])
-    docker.call("POST", f"/images/{pin.location}/tag", repo=KEEP_AS, tag=_keep_tag(pin))
+    # `docker image prune` takes an image without a tag, and REPOSITORY@DIGEST needs one in that very repository.
+    repository = Reference.parse(pin.location).repository if pin.digest else LOCAL_IMAGES
+    docker.call("POST", f"/images/{pin.location}/tag", repo=repository, tag=_keep_tag(pin.location))
     staged = find(node, pin)
     assert staged
     return staged
@@ -81,22 +82,38 @@ def stage(node: Node, pin: ImagePin, progress: Progress) -> Staged:
 
 def pulled(node: Node) -> list[str]:
     """The images that came here through the collection."""
-    return [files.read(path) for path in sorted(node.home.glob("images/[0-9a-f]*"))]
+    return [files.read(path) for path in sorted(node.home.glob("images/vllm-fleet-*"))]
 
 
 def remove(node: Node, reference: str) -> None:
     """Only our own names for it. If someone has tagged it since, it stays under that tag."""
-    tag = reference.rpartition(":")[2]
+    tag = _keep_tag(reference)
     tags = docker.inspect("images", reference).get("RepoTags") or []
-    ours = [name for name in tags if name.startswith(KEEP_AS + ":")]
+    ours = [name for name in tags if name.endswith(":" + tag)]
     for name in (*ours, *([reference] if set(tags) <= {*ours, reference} else [])):
         if docker.inspect("images", name):
             docker.call("DELETE", f"/images/{name}")
     (node.home / "images" / tag).unlink()
 
 
-def _keep_tag(pin: ImagePin) -> str:
-    return (pin.digest or pin.id).partition(":")[2]
+def _keep_tag(reference: str) -> str:
+    return "vllm-fleet-" + reference.rpartition(":")[2][:24]
+
+
+def _is_own_build(local: Any, repository: str, login: dict[str, str] | None) -> bool:
+    """The containerd store gives a digest to a local build too, which its namesake's registry has never seen."""
+    if "Descriptor" not in local:
+        return not local.get("RepoDigests")
+    try:
+        docker.call("GET", f"/distribution/{repository}@{local['Id']}/json", login=login)
+    except docker.DockerError as error:
+        return _is_refusal(error)
+    return False
+
+
+def _is_refusal(error: docker.DockerError) -> bool:
+    """Not an outage, which must not turn a digest into an ID."""
+    return bool(NOT_IN_REGISTRY.search(str(error)) or DENIED.search(str(error)))
 
 
 def _pull(node: Node, pin: ImagePin, progress: Progress) -> None:

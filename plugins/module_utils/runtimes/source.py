@@ -5,15 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import signal
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from ..artifacts import Progress, Staged
 from ..errors import FleetError
-from ..node import commands, files, jobs, pressure, processes
+from ..node import commands, files, headroom, jobs, processes
 from ..node.layout import Node, own_scope
 from . import environment, tree, uv
 from .pins import EnvironmentPin
@@ -49,7 +47,7 @@ def stage(node: Node, pin: EnvironmentPin, progress: Progress, make_room: MakeRo
         pin = tree.fetch(node, pin)
     with files.locked(node.home / "wheels" / "lock"):  # one build at a time: each takes the memory that it finds
         if not _wheel(node, pin):
-            with make_room() if job_count(processes.memory(), 1) < 1 else contextlib.nullcontext():
+            with make_room() if job_count(processes.available_memory(), 1) < 1 else contextlib.nullcontext():
                 _build(node, pin, progress)
     wheel = _wheel(node, pin)
     assert wheel
@@ -84,7 +82,7 @@ def _build(node: Node, pin: EnvironmentPin, progress: Progress) -> None:
         progress("installing the build's packages")
         uv.create(node, pin, venv, pin.build_packages, progress)
         env = uv.environment(node)
-        env["MAX_JOBS"] = str(max(1, job_count(processes.memory(), len(os.sched_getaffinity(0)))))
+        env["MAX_JOBS"] = str(max(1, job_count(processes.available_memory(), len(os.sched_getaffinity(0)))))
         env["PATH"] = os.pathsep.join([str(venv / "bin"), env.get("PATH", os.defpath), str(node.tools / "bin")])
         env.update(source.build_env, VIRTUAL_ENV=str(venv), WHEEL_DIR=str(draft), CUDA_VISIBLE_DEVICES="")
         command: list[str | Path] = [node.tool("uv"), "build", "--wheel", "--out-dir", draft, "--python", venv]
@@ -100,7 +98,6 @@ def _build(node: Node, pin: EnvironmentPin, progress: Progress) -> None:
 
 def _compile(node: Node, command: list[str | Path], env: dict[str, str], folder: Path, progress: Progress) -> None:
     errors: list[str] = []
-    starved: list[str] = []
 
     def show(line: str) -> None:
         jobs.log_line(node, line)
@@ -109,20 +106,11 @@ def _compile(node: Node, command: list[str | Path], env: dict[str, str], folder:
         elif not errors and FIRST_ERROR.search(line):
             errors.append(line.strip())
 
-    def give_way(reason: str) -> None:
-        starved.append(reason)
-        processes.send([item for item in processes.tree([os.getpid()]) if item.pid != os.getpid()], signal.SIGKILL)
-
-    scope = own_scope(memory_cap=max(MEMORY_PER_JOB, processes.memory() - MEMORY_RESERVE))
-    done = threading.Event()
-    pressure.watch(lambda: pressure.BUILD, give_way, done)
-    try:
-        commands.follow(["nice", *scope, *command], show, env, folder)
-    except commands.CommandError as error:
-        if starved:
-            raise FleetError(f"The build was stopped: {starved[0]}. Lower MAX_JOBS in source.build_env.") from None
-        first = f"Its first error: {errors[0]}\n" if errors else ""
-        log = Path("/proc/self/fd/1").resolve()
-        raise FleetError(f"The build failed. {first}Its last lines:\n{error.output}\nThe whole log is {log}.") from None
-    finally:
-        done.set()
+    scope = own_scope(memory_cap=max(MEMORY_PER_JOB, processes.available_memory() - MEMORY_RESERVE))
+    with headroom.giving_way("The build"):
+        try:
+            commands.follow(["nice", *scope, *command], show, env, folder)
+        except commands.CommandError as error:
+            first = f"Its first error: {errors[0]}\n" if errors else ""
+            log = Path("/proc/self/fd/1").resolve()
+            raise FleetError(f"The build failed. {first}Its last lines:\n{error.output}\nSee {log}.") from None

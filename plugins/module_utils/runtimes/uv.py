@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import tempfile
 import urllib.parse
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from ..artifacts import Progress
 from ..errors import FleetError
-from ..node import commands, files, jobs, tools
+from ..node import commands, files, headroom, jobs, processes, tools
 from ..node.layout import Node
 from . import download
 from .pins import EnvironmentPin, Package
@@ -72,6 +73,8 @@ def install(node: Node, pin: EnvironmentPin, folder: Path, requirements: list[st
 
     command: list[str | Path] = [node.tool("uv"), "pip", "install", "--no-deps", "--compile-bytecode", "-r", "-"]
     command += ["--python", folder / "bin" / "python", *_index_options(node, pin)]
+    if processes.available_memory() < headroom.AMPLE:  # uv starts a Python for each core to compile bytecode
+        command = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *command]
     try:
         commands.follow(command, show, environment(node), Path("/"), "\n".join(requirements))
     except commands.CommandError as error:

@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 MARK = "VERDICT "
+REFUSALS = {"ValueError", "TypeError", "ArgumentTypeError", "FileNotFoundError", "VLLMClientError"}
 
 
 def find(*places: str) -> Any:
@@ -92,6 +93,10 @@ def judge_share(parsed: argparse.Namespace) -> Iterator[str]:
 
 
 def judge(argv: list[str], variables: list[str]) -> dict[str, Any]:
+    with contextlib.suppress(LookupError, ImportError):  # without a GPU, older releases find no platform at all
+        platforms = importlib.import_module("vllm.platforms")
+        if not platforms.current_platform.device_type:
+            platforms.current_platform = find("vllm.platforms.cpu:CpuPlatform")()  # type: ignore[attr-defined]
     with contextlib.suppress(LookupError):
         find("vllm.plugins:load_general_plugins")()
     command = find("vllm.entrypoints.cli.serve:ServeSubcommand")()
@@ -104,7 +109,9 @@ def judge(argv: list[str], variables: list[str]) -> dict[str, Any]:
         command.validate(parsed)
     except SystemExit:
         return {"errors": [complaint.getvalue().split("error: ", 1)[-1].strip()]}
-    except (ValueError, TypeError, argparse.ArgumentTypeError) as error:
+    except Exception as error:
+        if not REFUSALS.intersection(kind.__name__ for kind in type(error).__mro__):
+            raise
         return {"errors": [str(error)]}
 
     errors: list[str] = []

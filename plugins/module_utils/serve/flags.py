@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ MEMORY_CAP = 3 * processes.GIB  # importing vLLM takes about half of it
 HEADROOM = MEMORY_CAP + 2 * processes.GIB
 TIMEOUT = 300
 BLIND = {"CUDA_VISIBLE_DEVICES": "", "VLLM_TARGET_DEVICE": "cpu"}
+FILE_OPTIONS = ("-v", "--volume", "--mount", "--user", "-w", "--workdir")  # flags can name files in the container
 MARK = "VERDICT "  # before the script's answer, among whatever vLLM prints
 
 
@@ -29,7 +31,7 @@ class Verdict:
 
 
 def is_affordable(node: Node, launch: Launch) -> bool:
-    return _remembered(node, launch).exists() or processes.memory() >= HEADROOM
+    return _remembered(node, launch).exists() or processes.available_memory() >= HEADROOM
 
 
 def check(node: Node, launch: Launch) -> list[str]:
@@ -37,7 +39,7 @@ def check(node: Node, launch: Launch) -> list[str]:
     path = _remembered(node, launch)
     known = files.read_json(path)
     verdict = _ask(node, launch) if known is None else records.load(Verdict, known)
-    if known is None and not verdict.skipped:
+    if known is None and not (verdict.skipped or verdict.errors):  # a refusal can be about a file that comes later
         files.write_json(path, records.dump(verdict))
     if verdict.errors:
         raise FleetError(
@@ -55,7 +57,11 @@ def _ask(node: Node, launch: Launch) -> Verdict:
     script = node.script("judge_flags.py").read_text()
     if launch.container:
         command = ["docker", "run", "--rm", "--interactive", "--pull=never", "--network=none", f"--memory={MEMORY_CAP}"]
-        command += [word for word in launch.command if word.startswith(("--mount=", "--volume=", "--user="))]
+        own = launch.command[: launch.command.index(launch.runtime)]
+        for word, value in itertools.pairwise([*own, ""]):
+            command += (
+                [word, value] if word in FILE_OPTIONS else [word] if word.partition("=")[0] in FILE_OPTIONS else []
+            )
         command += [
             f"--env={name}={value}" for name, value in {**launch.env, **BLIND, "NVIDIA_VISIBLE_DEVICES": "void"}.items()
         ]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ..node import commands, docker, processes
-from ..node.layout import can_use_systemd, own_scope
+from ..node.layout import can_use_systemd
 from .supervisors import systemd
 from .units import STOP_GRACE
 
@@ -55,10 +55,11 @@ class Unit:
 @dataclass(frozen=True)
 class Container:
     details: Any
+    caveat: str = ""
 
     @property
     def label(self) -> str:
-        return f"the container {self.details['Name'].lstrip('/')}"
+        return f"the container {self.details['Name'].lstrip('/')}{self.caveat}"
 
     def stop(self) -> None:
         docker.call("POST", f"/containers/{self.details['Id']}/stop", t=STOP_GRACE)
@@ -112,20 +113,11 @@ class Command:
     def bring_back(self) -> None:
         # The shell opens the log, so that happens as the server's user and not as root.
         log = self.output if Path(self.output).is_file() else os.devnull
-        command = ["bash", "-c", 'exec -a "$3" "$2" "${@:4}" >>"$1" 2>&1', "bash", log, self.program, *self.argv]
-        if os.geteuid() == 0:
-            groups = f"--groups={','.join(map(str, self.groups))}" if self.groups else "--clear-groups"
-            command = ["setpriv", f"--reuid={self.uid}", f"--regid={self.gid}", groups, *command]
-        quiet = subprocess.DEVNULL
-        subprocess.Popen(
-            [*own_scope(), *command],
-            env=self.env,
-            cwd=self.folder,
-            stdin=quiet,
-            stdout=quiet,
-            stderr=quiet,
-            start_new_session=True,
-        )
+        command = ["/bin/bash", "-c", 'exec -a "$3" "$2" "${@:4}" >>"$1" 2>&1', "bash", log, self.program, *self.argv]
+        # Root is given up before anything runs with this environment.
+        identity: Any = {"user": self.uid, "group": self.gid, "extra_groups": self.groups} if os.geteuid() == 0 else {}
+        quiet: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        subprocess.Popen(command, env=self.env, cwd=self.folder, start_new_session=True, **identity, **quiet)
 
     def retire(self) -> None:
         """Nothing starts it at boot."""
@@ -135,6 +127,8 @@ def owning(pid: int) -> Foreign | None:
     """What must be stopped to end this process for good. None if it is gone, or this user may not see it."""
     match = CONTAINER_ID.search(processes.text(pid, "cgroup"))
     if match and (details := docker.inspect("containers", match[1])):
+        if details["State"]["Pid"] not in processes.ancestors(pid):
+            return Container(details, " (whose server was started by hand inside it, and cannot be brought back)")
         return running(details)
     chain = processes.ancestors(pid)
     while len(chain) > 1 and any(map(VLLM.search, processes.argv(chain[1])[:3])):  # from a worker up to its server

@@ -14,6 +14,7 @@ from ..description.args import to_argv
 from ..description.spec import Health, Secrets, Service
 from ..health.expectation import Expectation, expect
 from ..node.facts import Site
+from ..node.gpus import Gpu, chosen
 from ..node.layout import Layout
 from . import container
 
@@ -21,7 +22,6 @@ RUNTIME = "runtime"  # its slot, beside those of the models
 UNIT_PREFIX = "vllm-fleet-"  # people have units and containers of their own named vllm-SOMETHING
 KEY_MIDDLEWARE = "vllm_fleet_key.RequireKey"
 KEYS_VARIABLE = "FLEET_API_KEYS"
-DEFAULT_GPU_SHARE = 0.9
 SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 CACHES = {
@@ -50,7 +50,7 @@ class Launch:
     fingerprint: str = ""  # of the models' content, which a local folder's path does not tell
     container: str = ""
     gpus: list[str] | None = None  # None: all
-    gpu_share: float = DEFAULT_GPU_SHARE
+    gpu_share: float | None = None  # None: left to vLLM
     health: Health = field(default_factory=Health)
 
     @property
@@ -67,6 +67,12 @@ class Launch:
     def url(self) -> str:
         """As seen from the node."""
         return self.url_at({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
+
+    def is_guarded(self, present: list[Gpu]) -> bool:
+        """Whether the memory guard watches it."""
+        if self.health.memory_guard is not None:
+            return self.health.memory_guard
+        return any(gpu.has_unified_memory for gpu in chosen(present, self.gpus))
 
     def url_at(self, host: str) -> str:
         scheme = "https" if self.expectation.own_certificate else "http"
@@ -150,8 +156,6 @@ def _visible(service: Service) -> list[str] | None:
     return None if chosen is None else [word.strip() for word in chosen.split(",") if word.strip()]
 
 
-def _share(args: dict[str, Any]) -> float:
-    try:
-        return float(args.get("gpu-memory-utilization", DEFAULT_GPU_SHARE))
-    except (TypeError, ValueError):
-        return DEFAULT_GPU_SHARE
+def _share(args: dict[str, Any]) -> float | None:
+    share = args.get("gpu-memory-utilization")
+    return float(share) if isinstance(share, (int, float)) else None

@@ -13,6 +13,8 @@ import signal
 import subprocess
 import threading
 import time
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -22,9 +24,10 @@ from ..node.layout import Layout
 from . import watchdog
 from .launch import secret_env
 from .revisions import Revision
+from .startup import LOOK_EVERY, Patience, Sample
 from .units import STAY_STOPPED, STOP_GRACE
 
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 DRIVER_WAIT = 120
 SAYS = "vllm-fleet:"
 
@@ -45,9 +48,7 @@ class Launcher:
         with self.layout.start_lock.open() as turn:
             self._await_turn(turn)
             server = self._spawn(self._await_gpus())
-            deadline = time.monotonic() + self.launch.health.phase_timeout  # a stuck start must not hold up the rest
-            while self._goes_on(server, 0.25) and not self._is_ready() and time.monotonic() < deadline:
-                pass
+            self._await_ready(server)
         threading.Thread(target=self._watch_engine, daemon=True).start()
         while self._goes_on(server, 0.5):
             pass
@@ -87,16 +88,29 @@ class Launcher:
             self._remove_container()
             # Any daemon-reload takes away GPUs that only --gpus gave. The files' names can change with a boot.
             command = [*command[:2], *(f"--device={path}" for path in gpus.device_files(own_gpus)), *command[2:]]
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphaned workers stay ours to end
+        prctl = ctypes.CDLL(None).prctl
+        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphaned workers stay ours to end
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.ending.set())
         env = {**os.environ, **secret_env(self.revision.secrets)}
-        server = subprocess.Popen(command, env=env, cwd=self.launch.cache, stdin=subprocess.DEVNULL)
-        if self.launch.health.memory_guard or (
-            self.launch.health.memory_guard is None and any(gpu.has_unified_memory for gpu in own_gpus)
-        ):
+        # If this process is killed, supervisord would leave the server running.
+        tether = partial(prctl, PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)
+        server = subprocess.Popen(command, env=env, cwd=self.launch.cache, stdin=subprocess.DEVNULL, preexec_fn=tether)
+        if self.launch.is_guarded(own_gpus):
             pressure.watch(self._memory_limits, self._halt, self.ending)
         return server
+
+    def _await_ready(self, server: subprocess.Popen[bytes]) -> None:
+        """For starts that no switch watches, as at boot. It cannot read the log, so it allows more time than one."""
+        health = self.launch.health
+        lenient = replace(health, stall_timeout=health.stall_timeout + 600, phase_timeout=2 * health.phase_timeout)
+        patience = Patience(lenient, Sample.of(self._processes()))
+        while self._goes_on(server, 0.25) and not is_ready(self.launch.url):
+            is_due = time.monotonic() - patience.last.time > LOOK_EVERY
+            if is_due and (verdict := patience.exhausted(Sample.of(self._processes()))):
+                self.incident = f"the watchdog restarted the server: it {verdict}"
+                self.ending.set()
+        self.ready.set()
 
     def _goes_on(self, server: subprocess.Popen[bytes], pause: float) -> bool:
         self.container_pid = self.container_pid or docker.main_pid(self.launch.container)
@@ -104,11 +118,6 @@ class Launcher:
         while (ended := _ended_child()) not in (0, server.pid):
             os.waitpid(ended, 0)
         return server.poll() is None and not self.ending.wait(pause)
-
-    def _is_ready(self) -> bool:
-        if is_ready(self.launch.url):
-            self.ready.set()
-        return self.ready.is_set()
 
     def _processes(self) -> list[processes.Process]:
         return [item for item in processes.tree([os.getpid(), self.container_pid]) if item.pid != os.getpid()]
@@ -123,8 +132,6 @@ class Launcher:
         files.write(self.revision.halt, reason)
 
     def _watch_engine(self) -> None:
-        while not self._is_ready():
-            time.sleep(1)
         if reason := watchdog.until_frozen(self.revision, self._processes, self.ending):
             self.incident = f"the watchdog restarted the server: {reason}"
             self.ending.set()

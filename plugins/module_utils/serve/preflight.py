@@ -12,7 +12,7 @@ from .. import wording
 from ..errors import FleetError
 from ..node import docker, files, gpus, ports, processes
 from ..node.layout import Node
-from . import foreign
+from . import foreign, journal
 from .changes import Changes
 from .journal import Entry
 from .launch import Launch
@@ -21,6 +21,7 @@ from .startup import server_processes
 from .supervisors.base import Supervisor
 
 OVERRIDING = re.compile(r"^\s*(ExecStart|Environment|EnvironmentFile)\s*=", re.MULTILINE)
+USUAL_SHARE = 0.9
 ROOM_FOR_CACHES = 100_000_000
 
 
@@ -28,17 +29,24 @@ def check(
     node: Node, supervisor: Supervisor, wanted: dict[str, Entry], changes: Changes, may_replace: bool
 ) -> list[foreign.Foreign]:
     """Other people's servers that have to go."""
+    known = {name for state in journal.read(node).states for name in state.services}
+    if (strangers := sorted(set(supervisor.unkept({})) - known)) and not may_replace:
+        raise FleetError(
+            f"The units of {', '.join(strangers)} are in no journal in {node.home}, so there would be no way back to "
+            "them. Put vllm_home or the journal back, or pass -e vllm_replace=true to replace them for good."
+        )
     if not changes.start:
         return []
     files.require_space(node.home, ROOM_FOR_CACHES, "a start's logs and caches", "point vllm_home at a larger disk")
-    own_pids = {
-        item.pid for name, status in supervisor.statuses().items() for item in server_processes(name, status.pid)
-    }
+    statuses = supervisor.statuses()
+    own = {item.pid: name for name, status in statuses.items() for item in server_processes(name, status.pid)}
+    own_pids = set(own)
     in_the_way: dict[str, tuple[foreign.Foreign, str]] = {}
     for name in changes.start:
         launch = wanted[name].launch
         _require_parts(node, wanted[name])
         _require_access(node, launch)
+        _require_room(launch, {pid: owner for pid, owner in own.items() if owner not in changes.stop})
         for path in supervisor.overrides(name):
             if OVERRIDING.search(files.read(Path(path))):
                 raise FleetError(f"{name}: {path} overrides its command or environment. Move that into the inventory.")
@@ -59,11 +67,32 @@ def overbooked(gpu: gpus.Gpu, share: float, foreign_memory: int, host_memory: in
     return foreign_memory > max(total * (1 - share), processes.GIB)
 
 
-def _require_parts(node: Node, entry: Entry) -> None:
+def missing_parts(node: Node, entry: Entry) -> list[str]:
     launch = entry.launch
     there = docker.inspect("images", launch.runtime) if launch.container else Path(launch.runtime).exists()
     paths = [*launch.reads, str(Revision.of(node, launch.name, entry.revision).folder)]
-    if gone := [*([] if there else [launch.runtime]), *(path for path in paths if not Path(path).exists())]:
+    return [*([] if there else [launch.runtime]), *(path for path in paths if not Path(path).exists())]
+
+
+def _require_room(launch: Launch, staying: dict[int, str]) -> None:
+    """Beside our own servers that stay, by what they really hold."""
+    if not staying or launch.gpu_share is None or launch.gpus == []:
+        return
+    tenants = [tenant for tenant in gpus.tenants() if tenant.pid in staying]
+    for gpu in gpus.chosen(gpus.present(), launch.gpus):
+        here = [tenant for tenant in tenants if tenant.gpu_uuid == gpu.uuid]
+        held = sum(tenant.memory for tenant in here)
+        if overbooked(gpu, launch.gpu_share, held, processes.memory("MemTotal")):
+            raise FleetError(
+                f"{launch.name} asks for {launch.gpu_share:g} of GPU {gpu.index}, of which "
+                f"{', '.join(sorted({staying[tenant.pid] for tenant in here}))} holds {wording.size(held)}. "
+                "Lower gpu-memory-utilization, or choose other gpus."
+            )
+
+
+def _require_parts(node: Node, entry: Entry) -> None:
+    launch = entry.launch
+    if gone := missing_parts(node, entry):
         raise FleetError(f"{launch.name}: {', '.join(gone)} is no longer on this node. Run site.yml to stage it again.")
     if launch.gpus == []:
         return
@@ -125,7 +154,9 @@ def _on_gpus(launch: Launch, own_pids: set[int]) -> list[tuple[foreign.Foreign, 
     others = [tenant for tenant in gpus.tenants() if tenant.pid not in own_pids]
     for gpu in gpus.chosen(gpus.present(), launch.gpus):
         here = [tenant for tenant in others if tenant.gpu_uuid == gpu.uuid]
-        if overbooked(gpu, launch.gpu_share, sum(tenant.memory for tenant in here), processes.memory("MemTotal")):
+        if overbooked(
+            gpu, launch.gpu_share or USUAL_SHARE, sum(tenant.memory for tenant in here), processes.memory("MemTotal")
+        ):
             for tenant in here:
                 if tenant.memory > processes.GIB and (holder := foreign.owning(tenant.pid)):
                     found.append((holder, f"{wording.size(tenant.memory)} of GPU {gpu.index}"))

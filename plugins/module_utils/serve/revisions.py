@@ -51,6 +51,11 @@ class Revision:
         return self.folder / "run" / "halt"
 
     @property
+    def stale(self) -> Path:
+        """While this file exists, the running server has loaded files that were repaired since. It names them."""
+        return self.folder / "stale"
+
+    @property
     def incidents(self) -> list[Incident]:
         return [records.load(Incident, item) for item in files.read_json(self.folder / "run" / "incidents.json") or []]
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
-
 from ..artifacts import Progress
 from ..errors import FleetError, redact
 from ..health.report import Report
 from ..health.verify import verify
-from ..node import files, gpus, processes
+from ..node import gpus, processes
 from ..node.layout import Node
-from . import journal, metrics
+from . import metrics
 from .journal import Entry
 from .launch import Launch
 from .revisions import Revision
@@ -53,7 +50,8 @@ class Servers:
         mark = self.supervisor.log_mark(entry.launch.name)
         revision = Revision.of(self.node, entry.launch.name, entry.revision)
         revision.prepare(entry.launch, revision.secrets)  # its cache may have been pruned
-        revision.halt.unlink(missing_ok=True)
+        for marker in (revision.halt, revision.stale):
+            marker.unlink(missing_ok=True)
         self.supervisor.start(entry)
         return self.prove(entry, mark)
 
@@ -75,28 +73,3 @@ class Servers:
         except FleetError as error:
             raise FleetError(redact(str(error), revision.secrets.values)) from None
         return report
-
-    @contextlib.contextmanager
-    def paused(self, allowed: bool) -> Iterator[None]:
-        """Take the verified servers down for a build that has no memory beside them."""
-        with files.locked(self.node.switch_lock):
-            statuses = self.supervisor.statuses()
-            running = [
-                entry
-                for name, entry in journal.read(self.node).current.started.items()
-                if name in statuses and statuses[name].pid
-            ]
-            if running and not allowed:
-                raise FleetError(
-                    f"Too little memory is free to build beside {', '.join(entry.launch.name for entry in running)}. "
-                    "Pass -e vllm_allow_downtime=true to stop serving for the length of the build."
-                )
-            try:
-                for entry in running:
-                    self.drain(entry.launch)
-                    self.stop(entry.launch.name)
-                yield
-            finally:
-                for entry in running:
-                    self.start(entry)
-                self.supervisor.keep(journal.read(self.node).current.started)

@@ -29,6 +29,11 @@ class Sample:
     cpu_seconds: float
     bytes_read: int
 
+    @classmethod
+    def of(cls, tree: list[processes.Process], log: str = "") -> Sample:
+        cpu, read = sum(item.cpu_seconds for item in tree), sum(processes.bytes_read(item.pid) for item in tree)
+        return cls(time.monotonic(), phase(log), len(log), cpu, read)
+
 
 class Patience:
     """Any sign of life puts off the stall limit. Only a new phase, or reading from disk, puts off the ceiling."""
@@ -66,9 +71,8 @@ def await_ready(supervisor: Supervisor, launch: Launch, mark: str, progress: Pro
     launcher = processes.get(pid)
     patience = None
     while launcher and processes.is_alive(launcher):
-        log, tree = supervisor.log(launch.name, mark), server_processes(launch.name, pid)
-        cpu, read = sum(item.cpu_seconds for item in tree), sum(processes.bytes_read(item.pid) for item in tree)
-        sample = Sample(time.monotonic(), phase(log), len(log), cpu, read)
+        log = supervisor.log(launch.name, mark)
+        sample = Sample.of(server_processes(launch.name, pid), log)
         progress(f"{launch.name}: {sample.phase}")
         patience = patience or Patience(launch.health, sample)
         if verdict := patience.exhausted(sample):

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import traceback
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 from ..artifacts import Progress
-from ..errors import FleetError, explain
+from ..errors import FleetError, explain, explain_any
 from ..health.verify import Report, is_ready
 from ..node import files, gpus, processes
 from ..node.layout import Node
@@ -16,6 +13,8 @@ from . import changes, flags, journal, preflight
 from .changes import Changes
 from .foreign import Foreign
 from .journal import Entry, State
+from .recovery import Recovery
+from .revisions import Revision
 from .servers import Servers
 from .supervisors.choice import supervisor_of
 
@@ -57,7 +56,9 @@ class Outcome:
 
 def forecast(node: Node, order: Order, current: State) -> Forecast:
     supervisor = supervisor_of(node)
-    decided = changes.decide(order.services, current, changes.running(supervisor.statuses()), order.restart, node)
+    stale = {name: files.read(Revision.of(node, name, entry.revision).stale) for name, entry in current.started.items()}
+    running = changes.running(supervisor.statuses())
+    decided = changes.decide(order.services, current, running, {**stale, **order.restart}, node)
     staying = [name for name, entry in order.services.items() if entry.started and name not in decided.start]
     ready = [name for name in staying if is_ready(order.services[name].launch.url)]
     return Forecast(
@@ -86,6 +87,8 @@ class Transaction:
         self.notes: list[str] = []
         self.reports: dict[str, Report] = {}
         self.launched: list[str] = []
+        self.begun: list[Changes] = []
+        self.recovery = Recovery(self.servers, current)
         self.displaced: list[Foreign] = []
 
     def run(self) -> Outcome:
@@ -99,17 +102,14 @@ class Transaction:
             for name in plan.starting:
                 self.reports[name] = self.servers.prove(self.services[name], self.servers.supervisor.log_mark(name))
         except (FleetError, OSError) as error:
-            raise FleetError(f"{explain(error)}\n{self._serving()}") from None
+            raise FleetError(f"{explain(error)}\n{self.recovery.serving()}") from None
         try:
             self._displace(in_the_way)
             for step in changes.rounds(plan.changes, self.services, self.current):
                 self._carry_out(step, unjudged)
             state = journal.commit(self.node, self.services, self.order.based_on)
         except Exception as error:  # whatever went wrong, the old servers come back
-            if not isinstance(error, (FleetError, OSError)):
-                traceback.print_exc()
-            cause = explain(error) if isinstance(error, (FleetError, OSError)) else f"A fault in vllm-fleet: {error!r}"
-            raise FleetError("\n".join([cause, *self.notes, *self._recover()])) from None
+            raise FleetError("\n".join([explain_any(error), *self.notes, *self._recover()])) from None
         self.servers.supervisor.keep(state.started)
         for other in self.displaced:
             other.retire()
@@ -136,6 +136,7 @@ class Transaction:
             self.servers.await_gpu_release(other.label, {pid for pid in before if not processes.get(pid)})
 
     def _carry_out(self, step: Changes, unjudged: list[str]) -> None:
+        self.begun.append(step)
         for name in step.stop:
             if name in self.current.started:
                 self.servers.drain(self.current.started[name].launch)
@@ -147,43 +148,20 @@ class Transaction:
             self.reports[name] = self.servers.start(self.services[name])
 
     def _recover(self) -> list[str]:
-        """Every step is tried, whatever became of the one before."""
         if self.order.keep_failed:
             return ["It is left as it is for inspection (vllm_keep_failed). A reboot or the next run replaces it."]
-        notes = []
-
-        def attempt(what: str, step: Callable[[], object]) -> bool:
-            try:
-                step()
-            except (FleetError, OSError) as error:
-                notes.append(f"{what} failed too: {explain(error)}")
-                return False
-            return True
-
+        recovery = self.recovery
+        for name in recovery.down.intersection(self.launched).difference(self.reports):
+            if self.services[name].revision == self.current.services[name].revision:
+                recovery.hopeless.add(name)  # it was down before, and has just had its try
         self.servers.progress = lambda text: self.progress(f"restoring {text}")
-        for name in reversed(self.launched):
-            attempt(f"Stopping {name}", partial(self.servers.stop, name))
-        for other in self.displaced:
-            if attempt(f"Bringing back {other.label}", other.bring_back):
-                notes.append(f"Started {other.label} again.")
-        running = changes.running(self.servers.supervisor.statuses())
-        for name, entry in self.current.started.items():
-            just_failed = self.launched[-1:] == [name] and self.services[name].revision == entry.revision
-            if not just_failed and changes.deviation(entry, running.get(name), self.node):
-                attempt(f"Stopping {name}", partial(self.servers.stop, name))
-                if attempt(f"Restoring {name}", partial(self.servers.start, entry)):
-                    notes.append(f"Restored and verified {name}.")
-        attempt("Restoring the units", partial(self.servers.supervisor.keep, self.current.started))
-        return [*notes, self._serving()]
-
-    def _serving(self) -> str:
-        running = changes.running(self.servers.supervisor.statuses())
-        serving = [
-            f"{name} at {entry.launch.url}"
-            for name, entry in self.current.started.items()
-            if running.get(name) and is_ready(entry.launch.url)
-        ]
-        return f"Serving: {', '.join(serving)}." if serving else "Nothing of this inventory is serving."
+        first, *later = self.begun or [Changes()]
+        for step in reversed(later):  # replicas go back one at a time too
+            recovery.withdraw(name for name in step.start if name in self.launched)
+            recovery.restore(step.stop)
+        recovery.withdraw(name for name in reversed(first.start) if name in self.launched)
+        recovery.bring_back(self.displaced)
+        return recovery.finish()
 
     def _drop_old_revisions(self) -> None:
         """They hold secrets. The way back needs those of the previous state."""

@@ -35,7 +35,7 @@ def find(node: Node, locked_pins: list[records.Data], kept_models: list[str]) ->
         "source": (path for path in node.home.glob("sources/*") if path.suffix != ".lock"),
         "file": node.home.glob("files/*"),
         "compile cache": node.home.glob("caches/*/*"),
-        "download cache": node.home.glob("uv/cache"),
+        "download cache": (*node.home.glob("uv/cache"), *node.home.glob("xet")),
         "abandoned draft": (path for kind in ("envs", "wheels") for path in node.home.glob(f"{kind}/.{NAME}.*")),
         "model": _models(node, kept_models),
     }

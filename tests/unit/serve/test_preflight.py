@@ -39,14 +39,18 @@ def test_a_gpu_may_be_shared_while_vllms_part_is_free(memory, share, taken, over
 def check(node):
     """Checks the start of a staged service, beside a server of ours that has the pid `ours`."""
 
-    def run(ours=0, may_replace=False, port=None, staged=True, overrides=(), **keys):
+    def run(ours=0, may_replace=False, port=None, staged=True, overrides=(), kept=(), share=None, **keys):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = port or free.getsockname()[1]
-        made = entry(site=site_of(node), args={"port": int(port)}, **keys)
+        made = entry(
+            site=site_of(node), args={"port": int(port), **({"gpu-memory-utilization": share} if share else {})}, **keys
+        )
         Revision.of(node, "chat", made.revision).prepare(made.launch, Secrets())
         for path in (made.launch.runtime, *(made.launch.reads if staged else [])):
             Path(path).mkdir(parents=True, exist_ok=True)
-        supervisor = SimpleNamespace(statuses=lambda: {"old": Status(ours)}, overrides=lambda name: overrides)
+        supervisor = SimpleNamespace(
+            statuses=lambda: {"old": Status(ours)}, overrides=lambda name: overrides, unkept=lambda _: kept
+        )
         found = preflight.check(node, supervisor, {"chat": made}, Changes([], {"chat": "it is new"}), may_replace)
         return [other.pid for other in found]
 
@@ -101,3 +105,17 @@ def test_a_drop_in_is_refused_only_if_it_would_change_what_runs(check, tmp_path)
     path.write_text("[Service]\nExecStart=\n")
     with pytest.raises(FleetError, match=r"override\.conf overrides its command"):
         check(gpus="none", overrides=[str(path)])
+
+
+def test_units_that_no_journal_knows_need_consent(check):
+    with pytest.raises(FleetError, match=r"The units of old are in no journal.*vllm_replace"):
+        check(gpus="none", kept=["old"])
+    assert check(gpus="none", kept=["old"], may_replace=True) == []
+
+
+def test_a_share_that_does_not_fit_beside_our_own_server(check, nvidia_smi, bystander):
+    pid, _ = bystander("print()")
+    nvidia_smi(RTX_3090, tenants=[(pid, 0, 12000)])
+    assert check(ours=pid, share=0.45) == []
+    with pytest.raises(FleetError, match=r"chat asks for 0.8 of GPU 0, of which old holds 12.6 GB"):
+        check(ours=pid, share=0.8)

@@ -1,0 +1,37 @@
+"""Taking the verified servers down for a build that has no memory beside them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from ..artifacts import Progress
+from ..errors import FleetError
+from ..node import files
+from ..node.layout import Node
+from . import journal
+from .recovery import Recovery
+from .servers import Servers
+
+
+@contextlib.contextmanager
+def paused(node: Node, progress: Progress, allowed: bool) -> Iterator[None]:
+    with files.locked(node.switch_lock):
+        servers = Servers(node, progress)
+        recovery = Recovery(servers, journal.read(node).current)
+        running = [name for name in recovery.verified if name not in recovery.down]
+        if running and not allowed:
+            raise FleetError(
+                f"Too little memory is free to build beside {', '.join(running)}. "
+                "Pass -e vllm_allow_downtime=true to stop serving for the length of the build."
+            )
+        recovery.hopeless |= recovery.down
+        try:
+            for name in running:
+                servers.drain(recovery.verified[name].launch)
+                servers.stop(name)
+            yield
+        except FleetError as error:
+            raise FleetError("\n".join([str(error), *recovery.finish()])) from None
+        finally:
+            recovery.finish()  # does nothing a second time
