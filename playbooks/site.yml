@@ -7,6 +7,8 @@
     - gpufleet.vllm.inspect
     - gpufleet.vllm.stage
     - gpufleet.vllm.serve
+  vars:
+    __vllm_rollout_follows: true
 
 # With one host in each batch, the first failure ends the rollout.
 - name: Switch replicas one at a time
@@ -15,7 +17,7 @@
   become: true
   serial: 1
   roles:
-    - gpufleet.vllm.switch
+    - gpufleet.vllm.rollout
 
 - name: Summary
   hosts: all

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..module_utils.description.host import misspelt_variables
 from ..module_utils.errors import FleetError
 from ..plugin_utils import lock
 from ..plugin_utils.action import Action, Result, valid
@@ -16,6 +17,9 @@ class ActionModule(Action):
         # A host that has lost its last service still has a lock, and something to stop.
         has_lock = bool(variables.get("inventory_dir")) and self.lock_path().exists()
         if not (is_node(variables) or has_lock):
+            for finding in misspelt_variables(self.host, variables):
+                self.warn(f"{finding.key}: {finding.message}")
+            self.summarise([])
             return {"is_node": False}
         self.summarise([{"host": self.host, "service": "(did not finish; see above)"}])
         if not self.arguments.get("validate", True):

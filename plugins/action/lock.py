@@ -7,7 +7,7 @@ from ..module_utils.health.report import Report
 from ..module_utils.node.facts import Observed
 from ..module_utils.serve.journal import State
 from ..module_utils.serve.record import Record
-from ..plugin_utils import lock
+from ..plugin_utils import lock, shared
 from ..plugin_utils.action import Action, Result
 
 
@@ -27,6 +27,7 @@ class ActionModule(Action):
                 self.call("journal", recorded=state.number)
         diff = self.change(str(path), lock.text(before), lock.text(after)) if after != before else []
         self._summarise(state)
+        shared.post(shared.UNDER_WAY, self.host, False)
         return {"changed": after != before, "path": str(path), "diff": diff}
 
     def _summarise(self, state: State) -> None:

@@ -24,8 +24,11 @@ class ActionModule(Action):
         known = planning.known_good(locked, node.current, description.orders.prefer)
         original = self._original()
         choice = planning.choose(description, known, original)
-        if description.orders.locked and (refused := list(planning.unpinned(description, locked, choice))):
+        unproven = [f"on {original.host}, {line}" for line in planning.ahead_of_lock(original)] if original else []
+        if description.orders.locked and (refused := [*planning.unpinned(description, locked, choice), *unproven]):
             raise FleetError("vllm_locked refuses what the lock does not pin:\n" + "\n".join(refused))
+        if unproven:
+            self.warn(f"It takes settings that have not been verified: {'; '.join(unproven)}.")
         self._warn(choice, locked, original, node)
 
         pins = {staging.identity(pin): pin for slots in choice.pins.values() for pin in slots.values()}
@@ -49,6 +52,7 @@ class ActionModule(Action):
             needs=needs(description, unstaged, node),
             kept={name: record for name, record in known.items() if name not in choice.pins},
             absent=absent,
+            outgoing=planning.outgoing({**known, **node.current.records}, choice),
             settled="" if set(absent) & set(node.current.services) else node.settled,
         )
         return {"plan": plan}

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from ..module_utils.errors import FleetError
+from ..module_utils.serve.journal import Entry, State
 from ..plugin_utils import comparison, lock, planning
 from ..plugin_utils.action import Action, Result
 from ..plugin_utils.plan import Inspection
@@ -14,23 +17,33 @@ class ActionModule(Action):
 
     def perform(self) -> Result:
         node, locked = self.typed(Inspection, "inspection"), lock.read(self.lock_path())
-        if not node.previous:
+        # After vllm_keep_failed, the last good state is the journal's current one.
+        target = node.current if node.unverified else node.previous
+        if not target and len(self.variables["ansible_play_hosts_all"]) == 1:
             raise FleetError("The node's journal has no earlier state to go back to.")
-        services = {**{name: entry.stopped() for name, entry in node.current.services.items()}, **node.previous.started}
         known = planning.known_good(locked, node.current, "node")
+        started = (target or node.current).started
+        result = {"kept": {name: record for name, record in known.items() if name not in started}, "absent": []}
+        if not target:
+            return {**result, "notes": ["Its journal has no earlier state, so it stays as it is."]}
+        services = {**{name: entry.stopped() for name, entry in node.current.services.items()}, **started}
+        order = {"services": services, "after": node.current.number, "based_on": lock.fingerprint(locked)}
+        return {**result, "order": order, "notes": list(self._advice(node, target, services))}
+
+    def _advice(self, node: Inspection, target: State, services: dict[str, Entry]) -> Iterator[str]:
+        if node.unverified:
+            yield f"{', '.join(node.unverified)} ran unverified, so this is the last verified state, of {target.time}."
+            yield "Take the change that failed out of the inventory, or site.yml tries it again."
+            return
+        yield f"This undoes the change of {node.current.time}."
         edit = comparison.inventory_edit(node.current.records, {name: entry.record for name, entry in services.items()})
-        advice = (
-            [f"To make this last, merge this into its inventory, or site.yml goes forward again:\n{edit}"]
-            if edit
-            else []
-        )
-        for name, entry in node.previous.started.items():
+        if edit:
+            yield f"To make this last, merge this into its inventory, or site.yml goes forward again:\n{edit}"
+        if like := self.lookup(self.host).get("vllm_like"):
+            yield f"site.yml gives it the pins of {like}. Roll that back too, or give this host its own."
+        elif not edit:
+            yield "The lock holds the earlier pins again, so the services need no edit."
+        for name, entry in target.started.items():
             now = node.current.services.get(name)
             if now and now.launch.revision == entry.launch.revision and now.revision != entry.revision:
-                advice.append(f"{name} has its earlier secrets again. Put those back in the inventory too.")
-        return {
-            "order": {"services": services, "after": node.current.number, "based_on": lock.fingerprint(locked)},
-            "kept": {name: record for name, record in known.items() if name not in node.previous.started},
-            "absent": [],
-            "notes": advice or ["The lock holds the earlier pins again, so the inventory needs no edit."],
-        }
+                yield f"{name} has its earlier secrets again. Put those back in the inventory too."

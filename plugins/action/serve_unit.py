@@ -9,7 +9,7 @@ from ..module_utils import records, staging
 from ..module_utils.artifacts import Staged
 from ..module_utils.serve import launch
 from ..module_utils.serve.record import Record
-from ..plugin_utils import comparison, lock, shared
+from ..plugin_utils import comparison, shared
 from ..plugin_utils.action import Action, Result
 from ..plugin_utils.plan import Plan
 
@@ -28,13 +28,13 @@ class ActionModule(Action):
             wanted[name] = {"launch": built, "record": recorded[name]}
             if {"all", name} & set(description.orders.restart):
                 restart[name] = "vllm_restart names it"
-        for_lock = {"kept": plan.kept, "absent": plan.absent, "notes": list(self._moves(recorded))}
+        for_lock = {"kept": plan.kept, "absent": plan.absent, "notes": list(self._moves(plan, recorded))}
         if plan.settled == records.digest(wanted) and not (restart or plan.unstaged):
             return {**for_lock, "interrupts": []}
         secrets = json.dumps(records.dump({name: description.secrets[name] for name in wanted}))
         result = self.call("serve_unit", services=wanted, secrets=secrets, absent=plan.absent, restart=restart)
-        if result["interrupts"]:
-            shared.post(shared.INTERRUPTS, self.host, result["interrupts"])
+        shared.post(shared.SWITCHES, self.host, {key: result[key] for key in ("starts", "interrupts")})
+        shared.post(shared.UNDER_WAY, self.host, True)
         orders = description.orders
         order = {"services": result.pop("services"), "after": plan.after, "based_on": plan.based_on, "restart": restart}
         order.update(replace=orders.replace, keep_failed=orders.keep_failed)
@@ -49,15 +49,11 @@ class ActionModule(Action):
         arrived = {key: records.load(Staged, item) for key, item in self.arguments.get("staged", {}).items()}
         return {**predicted, **plan.staged, **arrived}
 
-    def _moves(self, new: dict[str, Record]) -> Iterator[str]:
-        locked = lock.read(self.lock_path())
-        for name, old in (locked.pins if locked else {}).items():
-            for slot, pin in new[name].pins.items() if name in new else ():
-                if slot in old.pins and old.pins[slot] != pin:
-                    if (
-                        slot != launch.RUNTIME
-                        and staging.typed(pin).wanted.is_local
-                        and old.pins[slot]["wanted"] == pin["wanted"]
-                    ):
-                        self.warn(f"{name}: {staging.title(pin)} was changed in place, so there is no way back to it.")
-                    yield f"{name}.{slot}: {comparison.moved(old.pins[slot], pin)}"
+    def _moves(self, plan: Plan, new: dict[str, Record]) -> Iterator[str]:
+        for name, slots in plan.outgoing.items():
+            for slot, old in slots.items():
+                if (pin := new[name].pins[slot]) == old:
+                    continue
+                if slot != launch.RUNTIME and old["wanted"] == pin["wanted"] and staging.typed(pin).wanted.is_local:
+                    self.warn(f"{name}: {staging.title(pin)} was changed in place, so there is no way back to it.")
+                yield f"{name}.{slot}: {comparison.moved(old, pin)}"

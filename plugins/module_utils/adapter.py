@@ -28,8 +28,6 @@ def run(options: dict[str, Any], work: Callable[[AnsibleModule, Node], dict[str,
         result = records.dump(work(module, node))
     except (FleetError, OSError) as error:
         module.fail_json(msg=redact(explain(error), node.secrets))
-    for warning in result.pop("warnings", []):
-        module.warn(warning)
     module.exit_json(**{"changed": False, **result})
 
 

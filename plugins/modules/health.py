@@ -27,7 +27,7 @@ options:
     description: The name that O(url) must serve.
     type: str
   args:
-    description: The flags of O(url), with dashes, which say what to expect of it.
+    description: The flags of O(url), as in a service, which say what to expect of it.
     type: dict
     default: {}
   skip:
@@ -67,9 +67,12 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import adapter, records
+from ..module_utils.description.args import read_args
+from ..module_utils.description.reading import Place
 from ..module_utils.description.spec import Health
 from ..module_utils.errors import FleetError
 from ..module_utils.health import CHECK_NAMES
+from ..module_utils.health.address import base_url
 from ..module_utils.health.expectation import expect
 from ..module_utils.health.verify import Report, verify
 from ..module_utils.node.layout import Node
@@ -90,12 +93,12 @@ OPTIONS = {
 def check(module: AnsibleModule, node: Node) -> dict[str, Any]:
     params = module.params
     if url := params["url"]:
-        expectation = expect(
-            [params["model"]] if params["model"] else [], params["args"], params["skip"], Health.request_timeout
-        )
-        reports = {
-            url: verify(url.rstrip("/").removesuffix("/v1"), expectation, params["api_key"] or "", params["quick"])
-        }
+        at = Place("", "args")
+        args = read_args(params["args"], at)
+        if errors := [f"{finding.key}: {finding.message}" for finding in at.findings if finding.level == "error"]:
+            raise FleetError("\n".join(errors))
+        expectation = expect([params["model"]] if params["model"] else [], args, params["skip"], Health.request_timeout)
+        reports = {url: verify(base_url(url), expectation, params["api_key"] or "", params["quick"])}
     else:
         reports = of_services(node, params["services"], params["quick"])
     if failures := [f"{name}: {failure}" for name, report in reports.items() for failure in report.failures]:

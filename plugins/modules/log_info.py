@@ -47,7 +47,7 @@ def read(module: AnsibleModule, node: Node) -> dict[str, Any]:
     known, asked = sorted(folder.name for folder in node.home.glob("services/*")), module.params["service"]
     logs = {name: status.log_of(node, name, module.params["lines"]) for name in known if asked in ("", name)}
     lacks = f"This node has no service {asked}. It has: {', '.join(known) or 'none'}."
-    return {"logs": logs, "warnings": [lacks] if asked and not logs else []}
+    return {"logs": logs, "cautions": [lacks] if asked and not logs else []}
 
 
 if __name__ == "__main__":

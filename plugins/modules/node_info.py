@@ -48,6 +48,7 @@ from ..module_utils.description.spec import Secrets
 from ..module_utils.node import facts, jobs, tools
 from ..module_utils.node.layout import Node
 from ..module_utils.serve import journal, settled
+from ..module_utils.upkeep import status
 
 OPTIONS = {"agent": {"type": "str"}, "secrets": adapter.SECRET_JSON, "previous": {"type": "bool", "default": False}}
 
@@ -63,6 +64,7 @@ def inspect(module: AnsibleModule, node: Node) -> dict[str, Any]:
         "observed": facts.observe(node),
         "current": states.current,
         "previous": states.previous if module.params["previous"] else None,
+        "unverified": status.unverified(node) if module.params["previous"] else [],
         "staged": {name: found for name, pin in pins.items() if (found := staging.find(node, pin))},
         "lacking": tools.lacking(node, tools.Needs(module.params["agent"], user=True)),
         "switching": switching,

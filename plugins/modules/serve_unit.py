@@ -111,13 +111,15 @@ def render(module: AnsibleModule, node: Node) -> dict[str, Any]:
         for entry in serving
         if (gone := preflight.missing_parts(node, entry))
     ]
+    starts = sorted({served for name in plan.changes.start for served in entries[name].launch.expectation.names})
     interrupts = sorted({served for entry in serving for served in entry.launch.expectation.names})
     return {
         "changed": before != after,
         "diff": diff,
         "services": entries,
+        "starts": starts,
         "interrupts": interrupts,
-        "warnings": warnings,
+        "cautions": warnings,
     }
 
 

@@ -8,6 +8,11 @@ description:
 author: The vllm-fleet maintainers
 extends_documentation_fragment:
   - gpufleet.vllm.common
+options:
+  take:
+    description: The host's turn has come. Fail if one of its replicas has failed meanwhile.
+    type: bool
+    default: false
 """
 
 EXAMPLES = r"""
@@ -18,7 +23,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 in_turn:
-  description: Whether this host and another would both interrupt a service with the same served name.
+  description: Whether this host would interrupt a served name that another host is changing too.
   type: bool
   returned: success
 """

@@ -64,6 +64,8 @@ class Action(ActionBase):
         result: Result = self._execute_module(name, arguments, task_vars=self.variables)
         if result.get("failed") or result.get("unreachable"):
             raise ModuleFailed(result)
+        for caution in result.pop("cautions", []):
+            self.warn(caution)
         if facts := result.get("ansible_facts"):  # the interpreter, which need not be looked for again
             self.discovered = {"ansible_facts": facts}
         return {key: value for key, value in result.items() if key != "invocation"}
@@ -104,7 +106,9 @@ class Action(ActionBase):
         return table.row(self.host, self.lookup(self.host).get("ansible_host", self.host), entry, **more)
 
     def warn(self, text: str) -> None:
-        self._display.warning(f"{self.host}: {text}")
+        """Not Display.warning, which is lost with the task's result where unchanged tasks are hidden."""
+        colour: str = constants.COLOR_WARN  # type: ignore[attr-defined]
+        self._display.display(f"[WARNING]: {self.host}: {text}", color=colour, stderr=True)
 
     def change(self, title: str, before: str, after: str) -> list[Result]:
         shown = self._task.diff and before != after

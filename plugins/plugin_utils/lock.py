@@ -87,7 +87,7 @@ def _parse(source: str) -> Lock:
     if re.search(r"[\[{]{50}", source):  # libyaml would overflow its stack
         raise FleetError(f"it is nested too deeply. {restore}")
     data = yaml.load(source, LOADER)
-    if not isinstance(data, dict) or "format" not in data:
+    if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise FleetError(f"it has no format number, so it may have been cut short. {restore}")
     if data["format"] != FORMAT:
         raise FleetError(f"it has format {data['format']}, and this vllm-fleet reads {FORMAT}. Upgrade the collection.")

@@ -21,6 +21,7 @@ class Inspection:
     staged: dict[str, Staged] = field(default_factory=dict)  # of the current state's pins, by their identity
     lacking: list[str] = field(default_factory=list)
     switching: list[str] = field(default_factory=list)
+    unverified: list[str] = field(default_factory=list)
     settled: str = ""
     previous: State | None = None
 
@@ -45,6 +46,7 @@ class Plan:
     needs: records.Data | None
     kept: dict[str, Record]  # of the services that do not start, which keep their pins
     absent: list[str]
+    outgoing: dict[str, dict[str, records.Data]]  # the pins that give way, by service and slot
     settled: str = ""  # see serve/settled.py
 
 

@@ -10,7 +10,7 @@ from ..module_utils.description.spec import Description, EnvironmentWant, Orders
 from ..module_utils.errors import FleetError
 from ..module_utils.serve.journal import State
 from ..module_utils.serve.launch import RUNTIME
-from ..module_utils.serve.record import settings_of
+from ..module_utils.serve.record import Record, settings_of
 from . import lock
 from .lock import Lock, Records
 
@@ -87,11 +87,35 @@ def unpinned(description: Description, locked: Lock | None, choice: Choice) -> I
             if not pinned:
                 yield f"{name}.{slot} ({staging.title(pin)}) is not pinned"
         if name in own:
-            found = records.differences(own[name].settings, settings_of(description.services[name]))
-            yield from (f"{name}.{key} is {new}, and the lock has {old}" for key, old, new in found)
+            yield from _other_settings(description.services[name], own[name])
     for name, record in own.items():
         if (record.state == "started") != (name in choice.pins):
             yield f"{name} is {record.state} in the lock, but not in the inventory"
+
+
+def outgoing(had: Records, choice: Choice) -> Pins:
+    return {
+        name: {slot: pin for slot, pin in had[name].pins.items() if slots.get(slot, pin) != pin}
+        for name, slots in choice.pins.items()
+        if name in had
+    }
+
+
+def ahead_of_lock(original: Original) -> list[str]:
+    """The original's settings that its inventory has and no run has verified."""
+    locked = original.lock.pins if original.lock else {}
+    services = original.description.services
+    return [
+        line
+        for name in locked
+        if name in services and services[name].state == "started"
+        for line in _other_settings(services[name], locked[name])
+    ]
+
+
+def _other_settings(service: Service, record: Record) -> list[str]:
+    found = records.differences(record.settings, settings_of(service))
+    return [f"{service.name}.{key} is {new}, and the lock has {old}" for key, old, new in found]
 
 
 def is_updated(orders: Orders, service: str, slot: str) -> bool:

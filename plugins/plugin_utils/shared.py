@@ -11,7 +11,8 @@ from ansible import constants
 from ..module_utils import records
 from ..module_utils.node import files
 
-INTERRUPTS = "interrupts"  # the served names that a host's switch would take down
+SWITCHES = "switches"  # the served names that a host's switch would start, and those that it would take down
+UNDER_WAY = "under-way"  # whether a host has begun its switch and not ended it well
 SUMMARY = "summary"  # a host's rows in the closing table, and its notes below
 
 

@@ -1,7 +1,6 @@
 """Controllers and hosts that vanish in mid-run, replicas, and the way back. The stand-in takes vLLM's place."""
 
 import threading
-import time
 
 import pytest
 
@@ -10,12 +9,17 @@ from tests.rig import fleet, machine, standin, views
 # What the output shows when each step of the pipeline is under way.
 STEPS = {
     "inspect": "Validate the description",
-    "resolve": "Upload wheels, patches and build scripts",
+    "resolve": "Wait for the tools",
     "stage": "Fetch the services' models",
-    "check and switch": "Launch the switch",
-    "start": ": loading shards",
+    "check": ": checking its flags (",
+    "switch": ": loading shards",
     "verify": ": verifying (",
     "record": "Wait for the servers",
+}
+SLOWED = {
+    "check": {"STANDIN_CHECK_SECONDS": 8},
+    "switch": {"STANDIN_START_SECONDS": 8},
+    "verify": {"STANDIN_REPLY_SECONDS": 3},
 }
 
 
@@ -66,13 +70,11 @@ def test_a_first_install(own_fleet, host, want):
 def test_a_killed_controller_leaves_the_old_or_the_new_state(own_fleet, host, hub, want, number, step):
     old, new = length(host), 1000 + number
     hub.add(f"acme/model-{number}", standin.model(number))
-    slow = {"start": {"STANDIN_START_SECONDS": 8}, "verify": {"STANDIN_REPLY_SECONDS": 3}}
-    want(new, f"acme/model-{number}", **slow.get(step, {}))
+    want(new, f"acme/model-{number}", **SLOWED.get(step, {}))
     play = until(own_fleet, host, STEPS[step])
-    time.sleep(0.1)
     fleet.kill(play)
-    assert locked_length(own_fleet, host) == old
-    if step == "start":
+    assert locked_length(own_fleet, host) in ((old, new) if step == "record" else (old,))
+    if step == "switch":
         assert "an earlier run's switch is still under way" in own_fleet.run("site")
     await_rest(host)
     assert length(host) in ((old, new) if number < 4 else (new,))
@@ -155,6 +157,14 @@ def test_rollback_needs_no_network_and_prints_the_edit(own_fleet, host, hub, wan
     assert own_fleet.run("site").changed == 0
 
 
+def test_rollback_after_a_kept_failure_returns_to_the_last_verified_state(own_fleet, host, want):
+    want(2008, STANDIN_FAULT="garbage")
+    own_fleet.run("site", fails=True, vllm_keep_failed=True)
+    assert length(host) == 2008
+    own_fleet.run("rollback")
+    assert (length(host), locked_length(own_fleet, host)) == (2006, 2006)
+
+
 def test_replicas_change_one_at_a_time_and_the_first_failure_ends_the_rollout(scenario, own_fleet, host, hub, want):
     pair = (host, scenario.add_host("replica", fleet=own_fleet, hub=hub))
     want(2006, on=pair)
@@ -169,6 +179,10 @@ def test_replicas_change_one_at_a_time_and_the_first_failure_ends_the_rollout(sc
 
     pid = views.main_pid(pair[1], "app")
     want(3001, on=pair, STANDIN_FAULT="die")
-    own_fleet.run("site", fails=True)
+    assert "its turn did not come" in own_fleet.run("site", fails=True)
     assert [length(node) for node in pair] == [3000, 3000]
+    assert views.main_pid(pair[1], "app") == pid
+
+    host.run("systemctl stop vllm-fleet-app")  # the last live replica must not follow a dead one's failure
+    assert f"its replica on {host.name} has failed" in own_fleet.run("site", fails=True)
     assert views.main_pid(pair[1], "app") == pid

@@ -96,7 +96,9 @@ def test_each_kind_of_drift_is_reported_and_what_we_own_is_repaired(own_fleet, h
     host.run(
         f"sed -i 's/--port 8000/& --seed 7/' {UNIT} && systemctl daemon-reload && systemctl restart vllm-fleet-app"
     )
-    host.run("systemctl disable vllm-fleet-built")
+    other = UNIT.replace("app", "built")  # edited, restarted and put back
+    host.run(f"sed -i.old 's/--port 8001/& --seed 7/' {other} && systemctl daemon-reload")
+    host.run(f"systemctl restart vllm-fleet-built && mv {other}.old {other} && systemctl disable vllm-fleet-built")
     host.run(f"{views.HOME}/tools/current/bin/uv pip install -p {environment} /srv/index/rig_helper-2.0*")
     host.run(f"printf X | dd of={model}/model.safetensors bs=1 seek=5000 conv=notrunc")
     # A test host has the machine's kernel and no driver, so the lock remembers other ones instead.
@@ -109,7 +111,7 @@ def test_each_kind_of_drift_is_reported_and_what_we_own_is_repaired(own_fleet, h
     run = own_fleet.run("drift", fails=True)
     for line in (
         f"{UNIT} was edited",
-        "app: it runs with other arguments",
+        "built: it runs with other arguments",
         "vllm-fleet-built.service is disabled",
         "rig_helper-2.0 was added",
         "model.safetensors is missing or altered",

@@ -14,10 +14,11 @@ from ..artifacts import Progress, Staged
 from ..description.spec import ModelWant
 from ..errors import FleetError
 from ..node.layout import Node
+from ..wording import listed
 from . import selection
 from .hashes import Ledger, regular
 from .meter import Meter, each
-from .pin import File, ModelPin, contents, listed, stays_inside
+from .pin import File, ModelPin, contents, stays_inside
 
 LFS_POINTER = b"version https://git-lfs"
 LARGEST_HEADER = 100_000_000  # the safetensors format's own limit

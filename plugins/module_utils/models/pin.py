@@ -78,8 +78,3 @@ def location(model_dir: Path, pin: ModelPin) -> Path:
     if pin.wanted.is_local:
         return Path(pin.wanted.name)
     return model_dir / repository(pin.wanted) / (records.digest(pin.files) if pin.files else "UNRESOLVED")
-
-
-def listed(names: list[str], most: int = 5) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(sorted(names)[:most]) + rest

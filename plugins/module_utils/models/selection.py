@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 from ..description.spec import ModelWant
 from ..errors import FleetError
-from .pin import listed
+from ..wording import listed
 
 # Small files are taken unless they are known to be of no use, because remote code can read anything.
 WEIGHTS = (

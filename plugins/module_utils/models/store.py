@@ -17,10 +17,11 @@ from ..artifacts import Progress, Staged
 from ..errors import FleetError
 from ..node import files
 from ..node.layout import Node
+from ..wording import listed
 from . import adoption, hub
 from .hashes import Ledger, regular
 from .meter import Meter, failing
-from .pin import File, ModelPin, contents, listed, location
+from .pin import File, ModelPin, contents, location
 
 DOWNLOAD_TRIES = 2  # a resumed part can be bad through no fault of the hub
 

@@ -54,7 +54,7 @@ class Recovery:
         running = self._running()
         urls = {name: entry.launch.url for name, entry in self.verified.items() if running.get(name)}
         serving = [f"{name} at {url}" for name, url in urls.items() if is_ready(url)]
-        return f"Serving: {', '.join(serving)}." if serving else "Nothing of this inventory is serving."
+        return f"Serving: {', '.join(serving)}." if serving else "Nothing is serving on this node."
 
     def _running(self) -> dict[str, changes.Running | None]:
         return changes.running(self.servers.supervisor.statuses())

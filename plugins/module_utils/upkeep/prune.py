@@ -13,8 +13,8 @@ from ..errors import FleetError
 from ..node import docker, facts, files, jobs
 from ..node.layout import Node
 from ..runtimes import image, source, tree
-from ..serve import changes, journal
-from ..serve.supervisors.choice import supervisor_of
+from ..serve import journal
+from . import status
 
 NAME = "[0-9a-f]" * 16  # vllm_model_dir may hold other people's folders too
 
@@ -49,10 +49,8 @@ def at_rest(node: Node) -> Iterator[None]:
     if busy := jobs.running(node):
         raise FleetError(f"A run is at work on this node ({', '.join(busy)}). Prune when it has ended.")
     with files.locked(node.switch_lock):
-        verified = journal.read(node).current.started
-        for name, process in changes.running(supervisor_of(node).statuses()).items():
-            if process and (name not in verified or changes.deviation(verified[name], process, node)):
-                raise FleetError(f"{name} runs in an unverified state. Run site.yml first.")
+        if names := status.unverified(node):
+            raise FleetError(f"{', '.join(names)} is in an unverified state. Run site.yml or rollback.yml first.")
         yield
 
 
@@ -105,4 +103,4 @@ def _images(node: Node, used: set[str]) -> Iterator[Unused]:
 def _size(path: Path) -> int:
     """A file that is linked from elsewhere stays."""
     paths = [path] if path.is_file() else [Path(root, name) for root, _, names in os.walk(path) for name in names]
-    return sum(status.st_size for status in map(Path.lstat, paths) if status.st_nlink == 1)
+    return sum(file.st_size for file in map(Path.lstat, paths) if file.st_nlink == 1)

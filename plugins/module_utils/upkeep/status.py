@@ -33,6 +33,18 @@ def of_node(node: Node) -> dict[str, ServiceStatus]:
     return {**strays, **known}
 
 
+def unverified(node: Node) -> list[str]:
+    """The services that have a candidate's unit, or that run otherwise than they were verified."""
+    supervisor, verified = supervisor_of(node), journal.read(node).current.started
+    running = changes.running(supervisor.statuses())
+    others = {
+        name
+        for name, process in running.items()
+        if name not in verified or (process and changes.deviation(verified[name], process, node))
+    }
+    return sorted(others | set(supervisor.candidates()))
+
+
 def log_of(node: Node, name: str, lines: int) -> str:
     secrets = [value for folder in node.home.glob(f"services/{name}/*") for value in Revision(folder).secrets.values]
     return redact(supervisor_of(node).log(name, lines=lines), secrets)

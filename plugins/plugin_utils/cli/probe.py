@@ -6,12 +6,11 @@ import argparse
 import dataclasses
 import json
 import os
-import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from ...module_utils.errors import FleetError
 from ...module_utils.health import CHECK_NAMES
+from ...module_utils.health.address import base_url
 from ...module_utils.health.expectation import Expectation, context_length
 from ...module_utils.health.report import Report
 from ...module_utils.health.verify import verify
@@ -19,8 +18,6 @@ from ...module_utils.health.verify import verify
 HELP = "verify a vLLM server with real requests"
 
 KEY_VARIABLE = "VLLM_API_KEY"
-DEFAULT_PORT = 8000
-API_SUFFIX = re.compile(r"(/v1(/(models|completions|chat/completions|embeddings|rerank))?|/health|/docs)?/*$")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,23 +58,6 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print(_text(url, report))
     return 0 if report.ok else 1
-
-
-def base_url(typed: str) -> str:
-    """The server's root, from a URL as people type it. A bare host means vLLM's default port."""
-    typed = typed.strip()
-    has_scheme = "://" in typed
-    if "@" in typed:
-        raise FleetError(f"The URL holds a login. Leave it out, and put the API key in {KEY_VARIABLE}.")
-    try:
-        url = urlsplit(typed if has_scheme else f"http://{typed}")
-        port = "" if has_scheme or url.port else f":{DEFAULT_PORT}"
-        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in typed
-    except ValueError:
-        is_valid = False
-    if not is_valid:
-        raise FleetError(f"{typed} is not a server's URL. Give one such as spark01:8000 or https://llm.example.org/v1.")
-    return f"{url.scheme}://{url.netloc}{port}{API_SUFFIX.sub('', url.path, count=1)}"
 
 
 def _key(file: Path | None) -> str:

@@ -16,4 +16,4 @@
 
 - name: Switch
   ansible.builtin.import_role:
-    name: gpufleet.vllm.switch
+    name: gpufleet.vllm.rollout

@@ -3,6 +3,7 @@
 argument_specs:
   main:
     short_description: Render the units and switch to them
+    description: Only site.yml holds replicas back. In a play of your own, set serial to 1 for that.
     options:
       vllm_restart:
         description: The services to restart although nothing has changed.

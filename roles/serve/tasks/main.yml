@@ -7,7 +7,7 @@
   register: __vllm_next
 
 - name: Hold replicas back for the next play
-  when: __vllm_next.interrupts | length > 0
+  when: __vllm_next.interrupts | length > 0 and __vllm_rollout_follows is defined
   block:
     - name: Look for replicas on other hosts
       gpufleet.vllm.turn:

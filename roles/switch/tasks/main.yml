@@ -11,19 +11,25 @@
   when: __vllm_next.order is defined
   register: __vllm_switched
 
-- name: Ask the undisturbed servers for a completion
-  gpufleet.vllm.health:
-    services: "{{ __vllm_switch.undisturbed | default(omit) }}"
-    quick: true
-  when: __vllm_switch.undisturbed | default(none) != []
-  register: __vllm_health
-
-- name: Write the lock
-  gpufleet.vllm.lock:
-    state: "{{ __vllm_switched.done.switch.state | default(__vllm_node.inspection.current) }}"
-    observed: "{{ __vllm_node.inspection.observed }}"
-    kept: "{{ __vllm_next.kept }}"
-    absent: "{{ __vllm_next.absent }}"
-    reports: "{{ __vllm_health.reports | default({}) | combine(__vllm_switched.done.switch.reports | default({})) }}"
-    notes: >-
-      {{ __vllm_switch.steps | default([]) + __vllm_switched.done.switch.notes | default([]) + __vllm_next.notes }}
+- name: Verify and record
+  block:
+    - name: Ask the undisturbed servers for a completion
+      gpufleet.vllm.health:
+        services: "{{ __vllm_switch.undisturbed | default(omit) }}"
+        quick: true
+      when: __vllm_switch.undisturbed | default(none) != []
+      register: __vllm_health
+  always:
+    - name: Write the lock
+      gpufleet.vllm.lock:
+        state: "{{ __vllm_outcome.state | default(__vllm_node.inspection.current) }}"
+        observed: "{{ __vllm_node.inspection.observed }}"
+        kept: "{{ __vllm_next.kept }}"
+        absent: "{{ __vllm_next.absent }}"
+        reports: "{{ __vllm_health.reports | default({}) | combine(__vllm_outcome.reports | default({})) }}"
+        notes: >-
+          {{ __vllm_switch.steps | default([]) + __vllm_outcome.notes | default([]) + __vllm_next.notes }}
+      vars:
+        __vllm_outcome: "{{ __vllm_switched.done.switch | default({}) }}"
+      # What a switch has verified is recorded, even if a server that it left alone does not answer.
+      when: __vllm_health is succeeded or __vllm_switch is changed

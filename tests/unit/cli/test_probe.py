@@ -2,8 +2,8 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.vllm.plugins.module_utils.health.address import base_url
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli.main import main
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli.probe import base_url
 
 from tests.standins.vllm.vllm.server import running
 

@@ -6,11 +6,11 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.node.layout import N
 
 
 def test_a_home_with_other_peoples_files_is_refused(tmp_path):
-    node = Node.here(Settings(home=str(tmp_path)))
-    (tmp_path / "lost+found").mkdir()
+    node = Node.here(Settings(home=str(tmp_path / "disk")))
+    (node.home / "lost+found").mkdir(parents=True)
     node.require_own_home()
-    files.write(tmp_path / "services/photos/data/1.jpg", "")
-    with pytest.raises(FleetError, match=f"Name a new folder, such as {tmp_path}/vllm-fleet"):
+    files.write(node.home / "services/photos/data/1.jpg", "")
+    with pytest.raises(FleetError, match=f"Name a new folder, such as {node.home}/vllm-fleet"):
         node.require_own_home()
 
 

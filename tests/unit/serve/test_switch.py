@@ -90,7 +90,7 @@ def test_a_failed_restore_says_that_nothing_is_serving(world):
     old, new = world.entry("a"), world.entry("a", seed=1)
     world.serve(old)
     world.dies = [old, new]
-    with pytest.raises(FleetError, match=r"Restoring a failed too: it died\nNothing of this inventory is serving"):
+    with pytest.raises(FleetError, match=r"Restoring a failed too: it died\nNothing is serving"):
         world.switch(new)
     assert world.kept == by_name(old)
 
@@ -120,7 +120,7 @@ def test_what_the_memory_guard_has_stopped_is_not_restored(world):
     world.up = {}
     files.write(Revision.of(world.node, "a", old.revision).halt, "the host ran dry")
     world.dies = [new]
-    with pytest.raises(FleetError, match="Nothing of this inventory is serving"):
+    with pytest.raises(FleetError, match="Nothing is serving"):
         world.switch(new)
 
 

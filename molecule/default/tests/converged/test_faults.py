@@ -1,6 +1,7 @@
 """What goes wrong around a server. The stand-in takes vLLM's place; the host, systemd and the downloads are real."""
 
 import copy
+import hashlib
 import json
 import threading
 
@@ -161,6 +162,8 @@ def test_a_killed_download_goes_on_where_it_stopped(own_fleet, host, hub, servic
     hub.forget_requests()
     converge()
     assert views.served(host, 8001)["id"] == "acme/large"
+    weights = hashlib.sha256((hub.root / "acme/large/model.safetensors").read_bytes()).hexdigest()
+    assert host.run(f"sha256sum {views.HOME}/models/acme/large/*/model.safetensors").stdout.split()[0] == weights
     starts = {request["range"].split("=")[1].split("-")[0] for request in hub.requests if request["range"]}
     assert max(map(int, starts)) > 4_000_000
 

@@ -31,6 +31,9 @@ class Supervisor(Protocol):
     def unkept(self, entries: dict[str, Entry]) -> dict[str, str]:
         """What `keep` would change, and why, by service."""
 
+    def candidates(self) -> list[str]:
+        """The services that were started and not kept."""
+
     def overrides(self, name: str) -> list[str]:
         """Other people's files that alter the unit."""
 

@@ -87,6 +87,11 @@ class Supervisord:
                     reasons[name] = f"{script} was {'edited' if script.exists() else 'deleted'}"
         return reasons
 
+    def candidates(self) -> list[str]:
+        return [
+            path.stem for path in self.running.glob("*.sh") if files.read(path) != files.read(self.kept / path.name)
+        ]
+
     def overrides(self, name: str) -> list[str]:
         return []
 

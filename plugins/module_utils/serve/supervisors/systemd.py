@@ -79,6 +79,9 @@ class Systemd:
                 reasons[name] = f"{CANDIDATES / unit} overrides the verified unit"
         return reasons
 
+    def candidates(self) -> list[str]:
+        return _names(CANDIDATES)
+
     def overrides(self, name: str) -> list[str]:
         folders = (KEPT, KEPT.with_name("system.control"), CANDIDATES, CANDIDATES.with_name("system"))
         return sorted(str(path) for folder in folders for path in folder.glob(f"{_unit(name)}.d/*.conf"))
