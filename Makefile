@@ -11,8 +11,7 @@ QUESTION := {"messages": [{"role": "user", "content": "What is the weather in Pa
 	"tools": [{"type": "function", "function": {"name": "get_weather", "description": "Get the weather in a city", \
 	"parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}}}]}
 
-.PHONY: help demo demo-stop test lint unit packaging scenarios scenario test-all bench
-.NOTPARALLEL:
+.PHONY: help demo demo-stop test lint unit packaging scenario test-all bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -26,7 +25,9 @@ demo: .venv/.product ## Serve a small model on 127.0.0.1:8000
 demo-stop: .venv/.product ## Stop the demo, and keep its downloads
 	$(DEMO) -e demo_state=stopped
 
-test: lint unit packaging scenarios ## All that CI runs
+# Side by side, because a server's start keeps only one core busy.
+test: .venv/.dev ## All that CI runs
+	$(MAKE) --jobs=3 --output-sync=target $(SCENARIOS:%=scenario-%) lint unit packaging
 
 lint: .venv/.dev ## ruff, mypy and ansible-lint
 	.venv/bin/ruff check
@@ -40,12 +41,12 @@ unit: .venv/.dev ## The unit tests
 packaging: .venv/.dev ## Install the collection in each of its forms
 	.venv/bin/pytest tests/packaging
 
-scenarios: .venv/.dev ## Every Molecule scenario
-	set -e; for name in $(SCENARIOS); do .venv/bin/molecule test -s $$name; done
-
-scenario: .venv/.dev ## One of them: make scenario S=NAME
+scenario: ## One Molecule scenario: make scenario S=NAME
 	$(if $(filter $(S),$(SCENARIOS)),,$(error Name a scenario with S=NAME. There are: $(SCENARIOS)))
-	.venv/bin/molecule test -s $(S)
+	$(MAKE) scenario-$(S)
+
+scenario-%: .venv/.dev
+	.venv/bin/molecule test -s $*
 
 test-all: test ## Also the tests that are too slow for CI
 	.venv/bin/pytest tests/rig

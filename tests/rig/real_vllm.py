@@ -60,6 +60,7 @@ def _keep(host, model_name, folder):
     host.get(_only(host, f"models/{model_name}/*/"), folder).rename(folder / "model")
     # A container may run as any user. The flag S keeps the renaming away from the targets of symbolic links.
     options = ["--owner=0", "--group=0", "--mode=a+rX", f"--transform=s,^\\.,{PREFIX.lstrip('/')},S"]
+    options += [f"--exclude=*/torch/{name}" for name in ("include", "test")]  # thousands of files for each pull
     with (folder / "environment.tar").open("wb") as layer:
         host.stream(["tar", "-c", *options, "-C", _only(host, "envs/*/"), "."], stdout=layer)
 

@@ -66,7 +66,7 @@ def test_a_first_install(own_fleet, host, want):
     assert length(host) == 1000
 
 
-@pytest.mark.parametrize(("number", "step"), enumerate(STEPS, 1))
+@pytest.mark.parametrize(("number", "step"), list(enumerate(STEPS, 1)))
 def test_a_killed_controller_leaves_the_old_or_the_new_state(own_fleet, host, hub, want, number, step):
     old, new = length(host), 1000 + number
     hub.add(f"acme/model-{number}", standin.model(number))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ..artifacts import Progress
 from ..errors import FleetError, explain, explain_any
 from ..health.verify import Report, is_ready
-from ..node import files, gpus, processes
+from ..node import facts, files, gpus, processes
 from ..node.layout import Node
 from . import changes, flags, journal, preflight
 from .changes import Changes
@@ -52,6 +52,7 @@ class Outcome:
     state: State
     reports: dict[str, Report] = field(default_factory=dict)  # of the servers that it has verified
     notes: list[str] = field(default_factory=list)
+    observed: facts.Observed | None = None  # the run may have installed Docker since it inspected the node
 
 
 def forecast(node: Node, order: Order, current: State) -> Forecast:
@@ -115,7 +116,7 @@ class Transaction:
             other.retire()
             self.notes.append(f"Stopped {other.label}, which will not start at boot.")
         self._drop_old_revisions()
-        return Outcome(state, self.reports, self.notes)
+        return Outcome(state, self.reports, self.notes, facts.observe(self.node))
 
     def _judge_flags(self, names: list[str]) -> list[str]:
         """Those that have to wait until memory is free."""
