@@ -48,7 +48,8 @@ scenario: ## One Molecule scenario: make scenario S=NAME
 scenario-%: .venv/.dev
 	.venv/bin/molecule test -s $*
 
-test-all: test ## Also the tests that are too slow for CI
+test-all: ## Also the tests that are too slow for CI
+	PYTEST_ADDOPTS="-m ''" $(MAKE) test
 	.venv/bin/pytest tests/rig
 
 bench: .venv/.dev ## Measure what a run costs

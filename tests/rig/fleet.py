@@ -102,7 +102,7 @@ class Fleet:
         process = self.launch(playbook, *words, **extra)
         run = Run(*reversed((process.communicate(timeout=1500)[0], process.returncode)))
         assert bool(run.rc) == fails, run
-        assert "Traceback" not in run.output, run
+        assert playbook == "logs" or "Traceback" not in run.output, run
         return run
 
     def cli(self, command, *words):

@@ -165,6 +165,7 @@ def test_rollback_after_a_kept_failure_returns_to_the_last_verified_state(own_fl
     assert (length(host), locked_length(own_fleet, host)) == (2006, 2006)
 
 
+@pytest.mark.slow
 def test_replicas_change_one_at_a_time_and_the_first_failure_ends_the_rollout(scenario, own_fleet, host, hub, want):
     pair = (host, scenario.add_host("replica", fleet=own_fleet, hub=hub))
     want(2006, on=pair)

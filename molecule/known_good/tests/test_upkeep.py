@@ -170,6 +170,7 @@ def test_the_memory_guard_spares_a_resting_spark_and_stops_a_falling_one(own_fle
     assert views.served(host, 8000)
 
 
+@pytest.mark.slow
 def test_prune_deletes_only_with_consent_and_spares_the_way_back(scenario, own_fleet, host, hub, scratch):
     services = own_fleet.get(host, "vllm_services")
     del services["built"]

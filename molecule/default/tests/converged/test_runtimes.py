@@ -7,6 +7,8 @@ import pytest
 from tests.rig import hosts, machine, standin, views
 from tests.rig.fleet import Fleet
 
+pytestmark = pytest.mark.slow
+
 WRAPPER = ("sh", "-c", 'exec "$@"', "wrapper")
 
 
