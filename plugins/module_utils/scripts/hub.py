@@ -41,10 +41,10 @@ REFUSALS = {"GatedRepo": "gated", "RepoNotFound": "repository", "RevisionNotFoun
 
 
 class HubError(Exception):
-    """Only the kind "network" is worth another try."""
+    """The kind "network" is worth another try, and so is a refusal that is in `doubt`."""
 
-    def __init__(self, kind: str, detail: str = "", wait: float = 0) -> None:
-        self.kind, self.detail, self.wait = kind, detail, wait
+    def __init__(self, kind: str, detail: str = "", wait: float = 0, doubt: bool = False) -> None:
+        self.kind, self.detail, self.wait, self.doubt = kind, detail, wait, doubt
 
 
 class Hub:
@@ -70,7 +70,8 @@ class Hub:
             except HubError as error:
                 fault = error
             failures = 0 if position() > before else failures
-            if fault.kind != "network" or failures == len(self.request["waits"]):
+            tries = len(self.request["waits"])
+            if failures >= (tries if fault.kind == "network" else min(tries, 2) if fault.doubt else 0):
                 raise fault
             time.sleep(max(self.request["waits"][failures], min(fault.wait, LONGEST_WAIT)))
             failures += 1
@@ -200,7 +201,8 @@ def judged(response: httpx2.Response, absent: str, detail: str) -> httpx2.Respon
     if response.is_success:
         return response
     if kind := REFUSALS.get(headers.get("X-Error-Code", "")) or (absent if status == 404 else ""):
-        raise HubError(kind, detail if kind == "file" else f"HTTP {status}")
+        # A caching mirror can answer with a bare 404 while it is still fetching.
+        raise HubError(kind, detail if kind == "file" else f"HTTP {status}", doubt="X-Error-Code" not in headers)
     if status == 401 and "Invalid credentials" in headers.get("X-Error-Message", ""):
         raise HubError("token")
     if status == 401 or (status == 403 and not response.history):  # after a redirect, it is an expired signature

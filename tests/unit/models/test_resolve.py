@@ -90,3 +90,15 @@ def test_the_location_depends_on_the_files_alone(locked):
     assert location(Path("/m"), dataclasses.replace(pin, commit="0" * 40)) == location(Path("/m"), pin)
     assert location(Path("/m"), WANTED) == Path("/m/acme/tiny/UNRESOLVED")
     assert location(Path("/m"), ModelPin(ModelWant("~/mine"))) == Path("~/mine")
+
+
+def test_only_a_bare_404_is_asked_again(node, hub):
+    def asked_for_revision():
+        hub.forget_requests()
+        with pytest.raises(FleetError):
+            model.resolve(node, ModelPin(ModelWant(REPOSITORY, "gone")))
+        return sum("/revision/" in request["path"] for request in hub.requests)
+
+    assert asked_for_revision() == 1
+    hub.set(status=404)
+    assert asked_for_revision() == 2
