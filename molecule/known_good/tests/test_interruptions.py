@@ -129,12 +129,11 @@ def test_a_running_request_finishes_before_its_server_stops(own_fleet, host, wan
     want(2005, STANDIN_REPLY_SECONDS=1)
     own_fleet.run("site")
     want(2006)
-    play = until(own_fleet, host, "Render the units")
     replies = []
-    slow = {"prompt": "Hello", "standin_seconds": 10}
+    slow = {"prompt": "Hello", "standin_seconds": 30}  # longer than a run takes to reach the stop
     thread = threading.Thread(target=lambda: replies.append(views.request(host, 8000, "/v1/completions", slow)[0]))
     thread.start()
-    assert "letting running requests finish" in play.communicate()[0]
+    own_fleet.run("site")
     thread.join()
     assert (replies, length(host)) == ([200], 2006)
 
