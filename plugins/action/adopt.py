@@ -7,9 +7,9 @@ from pathlib import Path
 from ..module_utils import records
 from ..module_utils.adopt.running import Running
 from ..module_utils.errors import FleetError
-from ..plugin_utils.action import Action, Result
 from ..plugin_utils.importing import host_file, running, writing
 from ..plugin_utils.importing.paste import Imported
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):

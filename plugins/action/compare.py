@@ -17,13 +17,15 @@ from ..module_utils.serve import launch
 from ..module_utils.serve.entries import Wanted
 from ..module_utils.serve.record import Record
 from ..module_utils.wording import timestamp
-from ..plugin_utils import candidates, measurements, standings
-from ..plugin_utils.action import Action, Result, valid
-from ..plugin_utils.candidates import Candidate, Field
-from ..plugin_utils.plan import Plan
+from ..plugin_utils.inventory import candidates
+from ..plugin_utils.inventory.candidates import Candidate, Field
+from ..plugin_utils.locks import measurements
+from ..plugin_utils.pins.plan import Plan
+from ..plugin_utils.pins.staged import by_service
 from ..plugin_utils.review.host import review
-from ..plugin_utils.staged import by_service
-from ..plugin_utils.waiting import wait
+from ..plugin_utils.summary import standings
+from ..plugin_utils.tasks.action import Action, Result, valid
+from ..plugin_utils.tasks.waiting import wait
 
 
 class ActionModule(Action):

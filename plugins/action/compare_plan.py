@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from ..module_utils.description.reading import way_out
 from ..module_utils.errors import FleetError
-from ..plugin_utils import candidates, lock, planning, rebuilds
-from ..plugin_utils.action import Action, Result, valid
-from ..plugin_utils.plan import Inspection, to_stage
+from ..plugin_utils.inventory import candidates
+from ..plugin_utils.locks import lock
+from ..plugin_utils.pins import planning, rebuilds
+from ..plugin_utils.pins.plan import Inspection, to_stage
+from ..plugin_utils.tasks.action import Action, Result, valid
 
 
 class ActionModule(Action):

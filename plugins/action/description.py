@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from ..module_utils.description.host import misspelt_variables
 from ..module_utils.errors import FleetError
-from ..plugin_utils import lock, machine, ranks
-from ..plugin_utils.action import Action, Result, valid
-from ..plugin_utils.inventory import describe_host, serves
+from ..plugin_utils.inventory import machine
+from ..plugin_utils.inventory.hosts import describe_host, serves
+from ..plugin_utils.locks import lock
+from ..plugin_utils.run import ranks
+from ..plugin_utils.tasks.action import Action, Result, valid
 
 
 class ActionModule(Action):

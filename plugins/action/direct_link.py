@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..module_utils.direct_link import wanted
-from ..plugin_utils import shared
-from ..plugin_utils.action import Action, Result
+from ..plugin_utils.run import shared
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):

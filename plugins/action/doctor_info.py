@@ -6,9 +6,9 @@ from ..module_utils import records
 from ..module_utils.doctor import report
 from ..module_utils.hardware.model import Hardware
 from ..module_utils.spark import wanted
-from ..plugin_utils import seen
-from ..plugin_utils.action import Result
-from ..plugin_utils.noting import Noting
+from ..plugin_utils.locks import seen
+from ..plugin_utils.tasks.action import Result
+from ..plugin_utils.tasks.noting import Noting
 
 
 class ActionModule(Noting):

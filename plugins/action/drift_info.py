@@ -5,9 +5,10 @@ from __future__ import annotations
 from ..module_utils import records
 from ..module_utils.errors import FleetError
 from ..module_utils.measure.results import Baseline
-from ..plugin_utils import lock, measurements, seen, speed
-from ..plugin_utils.action import Result
-from ..plugin_utils.noting import Noting
+from ..plugin_utils.locks import lock, measurements, seen
+from ..plugin_utils.summary import speed
+from ..plugin_utils.tasks.action import Result
+from ..plugin_utils.tasks.noting import Noting
 
 
 class ActionModule(Noting):

@@ -9,8 +9,10 @@ from ..module_utils.measure.results import Baseline
 from ..module_utils.node.facts import Observed
 from ..module_utils.serve.journal import State
 from ..module_utils.serve.record import Record
-from ..plugin_utils import lock, measurements, seen, shared, speed
-from ..plugin_utils.action import Action, Result
+from ..plugin_utils.locks import lock, measurements, seen
+from ..plugin_utils.run import shared
+from ..plugin_utils.summary import speed
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):

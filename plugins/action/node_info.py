@@ -6,11 +6,13 @@ import json
 
 from ..module_utils import records
 from ..module_utils.node.links import Link
-from ..plugin_utils import bundle, machine, ranks
-from ..plugin_utils.action import Action, Result
-from ..plugin_utils.inventory import describe_host
-from ..plugin_utils.plan import Inspection
-from ..plugin_utils.waiting import wait
+from ..plugin_utils.inventory import machine
+from ..plugin_utils.inventory.hosts import describe_host
+from ..plugin_utils.pins.plan import Inspection
+from ..plugin_utils.run import ranks
+from ..plugin_utils.tasks import bundle
+from ..plugin_utils.tasks.action import Action, Result
+from ..plugin_utils.tasks.waiting import wait
 
 
 class ActionModule(Action):

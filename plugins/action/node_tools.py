@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..module_utils.node.tools import PYTHON
-from ..plugin_utils import bundle
-from ..plugin_utils.action import Action, Result
 from ..plugin_utils.peers.circle import Circle
+from ..plugin_utils.tasks import bundle
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):

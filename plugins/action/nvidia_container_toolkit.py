@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ..module_utils.driver import wanted
 from ..module_utils.driver.run import Order
-from ..plugin_utils import installing
-from ..plugin_utils.action import Action, Result
+from ..plugin_utils.tasks import installing
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):

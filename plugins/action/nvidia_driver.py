@@ -5,8 +5,9 @@ from __future__ import annotations
 from ..module_utils.driver import wanted
 from ..module_utils.driver.run import Order
 from ..module_utils.errors import FleetError
-from ..plugin_utils import installing, lock
-from ..plugin_utils.action import Action, Result
+from ..plugin_utils.locks import lock
+from ..plugin_utils.tasks import installing
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):

@@ -9,9 +9,9 @@ from pathlib import Path
 from ..module_utils.errors import FleetError
 from ..module_utils.p2p import wanted
 from ..module_utils.p2p.job import Request
-from ..plugin_utils import bundle
-from ..plugin_utils.action import Action, Result
-from ..plugin_utils.waiting import wait
+from ..plugin_utils.tasks import bundle
+from ..plugin_utils.tasks.action import Action, Result
+from ..plugin_utils.tasks.waiting import wait
 
 
 class ActionModule(Action):

@@ -8,10 +8,10 @@ from ..module_utils.errors import FleetError
 from ..module_utils.p2p import tuning, wanted
 from ..module_utils.p2p.job import Request
 from ..module_utils.serve import launch
-from ..plugin_utils.action import Action, Result
-from ..plugin_utils.plan import Plan
-from ..plugin_utils.staged import by_service
-from ..plugin_utils.waiting import wait
+from ..plugin_utils.pins.plan import Plan
+from ..plugin_utils.pins.staged import by_service
+from ..plugin_utils.tasks.action import Action, Result
+from ..plugin_utils.tasks.waiting import wait
 
 
 class ActionModule(Action):

@@ -17,13 +17,13 @@ from ..module_utils.errors import FleetError
 from ..module_utils.node.jobs import Job
 from ..module_utils.peers import offer, steps
 from ..module_utils.peers.peer import REFUSED, Source
-from ..plugin_utils import shared
-from ..plugin_utils.action import Action, ModuleFailed, Result, valid
-from ..plugin_utils.inventory import plain_variables
+from ..plugin_utils.inventory.hosts import plain_variables
 from ..plugin_utils.peers import keys, needs
 from ..plugin_utils.peers.circle import Circle
 from ..plugin_utils.peers.turns import Entry, Item, View
-from ..plugin_utils.waiting import wait
+from ..plugin_utils.run import shared
+from ..plugin_utils.tasks.action import Action, ModuleFailed, Result, valid
+from ..plugin_utils.tasks.waiting import wait
 
 STEPS = ("survey", "choose", "offer", "launch", "withdraw", "settle")
 GONE = "gone"  # the peers that the controller cannot reach, which no other host need wait for again

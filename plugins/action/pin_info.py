@@ -11,11 +11,13 @@ from ..module_utils.errors import FleetError
 from ..module_utils.node.facts import Observed
 from ..module_utils.runtimes.pins import EnvironmentPin
 from ..module_utils.serve.launch import RUNTIME
-from ..plugin_utils import lock, planning, shared, suitability
-from ..plugin_utils.action import Action, ModuleFailed, Result, valid
+from ..plugin_utils.locks import lock
 from ..plugin_utils.peers import answers, matching
 from ..plugin_utils.peers.circle import Circle
-from ..plugin_utils.plan import Plan
+from ..plugin_utils.pins import planning, suitability
+from ..plugin_utils.pins.plan import Plan
+from ..plugin_utils.run import shared
+from ..plugin_utils.tasks.action import Action, ModuleFailed, Result, valid
 
 
 class ActionModule(Action):

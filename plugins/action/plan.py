@@ -7,10 +7,13 @@ from dataclasses import replace
 from ..module_utils.errors import FleetError
 from ..module_utils.serve.journal import State
 from ..module_utils.serve.launch import RUNTIME
-from ..plugin_utils import comparison, lock, machine, planning, ranks, rebuilds, suitability
-from ..plugin_utils.action import Action, Result, valid
-from ..plugin_utils.inventory import describe_host
-from ..plugin_utils.plan import Inspection, Plan, to_stage
+from ..plugin_utils.inventory import machine
+from ..plugin_utils.inventory.hosts import describe_host
+from ..plugin_utils.locks import differences, lock
+from ..plugin_utils.pins import planning, rebuilds, suitability
+from ..plugin_utils.pins.plan import Inspection, Plan, to_stage
+from ..plugin_utils.run import ranks
+from ..plugin_utils.tasks.action import Action, Result, valid
 
 
 class ActionModule(Action):
@@ -94,7 +97,7 @@ class ActionModule(Action):
             theirs, ours = (lock.Lock(lock.FORMAT, observed) for observed in (original.lock.observed, node.observed))
             if found := [
                 f"{item.key} is {item.second}, not {item.first}"
-                for item in comparison.between(theirs, ours)
+                for item in differences.between(theirs, ours)
                 if item.bears_on_speed
             ]:
                 self.warn(

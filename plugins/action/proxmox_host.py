@@ -8,9 +8,9 @@ from ..module_utils import records, wording
 from ..module_utils.description.settings import ORDERS, read_orders
 from ..module_utils.errors import FleetError
 from ..module_utils.proxmox import wanted
-from ..plugin_utils import shared
-from ..plugin_utils.action import Result
-from ..plugin_utils.proxmox import OnHypervisor
+from ..plugin_utils.run import shared
+from ..plugin_utils.tasks.action import Result
+from ..plugin_utils.tasks.proxmox import OnHypervisor
 
 
 class ActionModule(OnHypervisor):

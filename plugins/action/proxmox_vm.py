@@ -13,10 +13,10 @@ from ..module_utils.errors import FleetError
 from ..module_utils.node import files
 from ..module_utils.proxmox import wanted
 from ..module_utils.proxmox.plan import Order
-from ..plugin_utils import bundle
-from ..plugin_utils.action import Result
-from ..plugin_utils.proxmox import OnHypervisor
-from ..plugin_utils.waiting import wait
+from ..plugin_utils.tasks import bundle
+from ..plugin_utils.tasks.action import Result
+from ..plugin_utils.tasks.proxmox import OnHypervisor
+from ..plugin_utils.tasks.waiting import wait
 
 
 class ActionModule(OnHypervisor):

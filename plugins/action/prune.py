@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ..module_utils import wording
 from ..module_utils.description.host import read_models
-from ..plugin_utils import lock
-from ..plugin_utils.action import Action, Result, valid
-from ..plugin_utils.inventory import plain_variables
+from ..plugin_utils.inventory.hosts import plain_variables
+from ..plugin_utils.locks import lock
+from ..plugin_utils.tasks.action import Action, Result, valid
 
 
 class ActionModule(Action):

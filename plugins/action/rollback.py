@@ -6,9 +6,11 @@ from collections.abc import Iterator
 
 from ..module_utils.errors import FleetError
 from ..module_utils.serve.journal import Entry, State
-from ..plugin_utils import comparison, lock, planning, ranks, turns, way_back
-from ..plugin_utils.action import Action, Result
-from ..plugin_utils.plan import Inspection
+from ..plugin_utils.locks import differences, lock
+from ..plugin_utils.pins import planning
+from ..plugin_utils.pins.plan import Inspection
+from ..plugin_utils.run import ranks, turns, way_back
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):
@@ -40,7 +42,7 @@ class ActionModule(Action):
         own = {
             name: entry.record for name, entry in services.items() if entry.launch.models and not entry.launch.is_worker
         }
-        edit = comparison.inventory_edit(node.current.records, own)
+        edit = differences.inventory_edit(node.current.records, own)
         if edit:
             yield f"To make this last, merge this into its inventory, or site.yml goes forward again:\n{edit}"
         for name, entry in services.items():

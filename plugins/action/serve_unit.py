@@ -11,10 +11,12 @@ from ..module_utils.p2p import wanted as p2p
 from ..module_utils.serve import launch
 from ..module_utils.serve.journal import Entry, State
 from ..module_utils.serve.record import Record
-from ..plugin_utils import comparison, lock, ranks, shared, suitability, turns
-from ..plugin_utils.action import Action, Result
-from ..plugin_utils.plan import Plan
-from ..plugin_utils.staged import by_service
+from ..plugin_utils.locks import differences, lock
+from ..plugin_utils.pins import suitability
+from ..plugin_utils.pins.plan import Plan
+from ..plugin_utils.pins.staged import by_service
+from ..plugin_utils.run import ranks, shared, turns
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):
@@ -75,4 +77,4 @@ class ActionModule(Action):
                     continue
                 if slot != launch.RUNTIME and old["wanted"] == pin["wanted"] and staging.typed(pin).wanted.is_local:
                     self.warn(f"{name}: {staging.title(pin)} was changed in place, so there is no way back to it.")
-                yield f"{name}.{slot}: {comparison.moved(old, pin)}"
+                yield f"{name}.{slot}: {differences.moved(old, pin)}"

@@ -6,9 +6,10 @@ from ..module_utils import records
 from ..module_utils.errors import FleetError
 from ..module_utils.soak import plan
 from ..module_utils.soak.runs import Outcome
-from ..plugin_utils import bundle, measurements
-from ..plugin_utils.action import Action, Result
-from ..plugin_utils.waiting import wait
+from ..plugin_utils.locks import measurements
+from ..plugin_utils.tasks import bundle
+from ..plugin_utils.tasks.action import Action, Result
+from ..plugin_utils.tasks.waiting import wait
 
 ENDS = {"stopped": "had to stop", "failed": "failed"}
 CONSENT = "That crowds out other clients, and can bring a server down. Pass -e vllm_allow_downtime=true to go ahead."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..module_utils.spark import wanted
-from ..plugin_utils.action import Action, Result
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ..module_utils import records
 from ..module_utils.serve.journal import State
-from ..plugin_utils import seen
-from ..plugin_utils.action import Result
-from ..plugin_utils.noting import Noting
+from ..plugin_utils.locks import seen
+from ..plugin_utils.tasks.action import Result
+from ..plugin_utils.tasks.noting import Noting
 
 
 class ActionModule(Noting):

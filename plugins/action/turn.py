@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..module_utils.errors import FleetError
-from ..plugin_utils import ranks, shared, turns
-from ..plugin_utils.action import Action, Result
+from ..plugin_utils.run import ranks, shared, turns
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):

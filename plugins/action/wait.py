@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..module_utils.errors import FleetError, addressed
-from ..plugin_utils.action import Action, Result
-from ..plugin_utils.waiting import wait
+from ..plugin_utils.tasks.action import Action, Result
+from ..plugin_utils.tasks.waiting import wait
 
 
 class ActionModule(Action):

@@ -16,7 +16,7 @@ from ...module_utils.measure import tables
 from ...module_utils.measure.bench import measure
 from ...module_utils.measure.loads import LIMITS
 from ...module_utils.measure.results import Load, Measurement
-from .. import table
+from ..summary import table
 from .probe import KEY_VARIABLE, read_key, seconds
 
 HELP = "measure how fast a vLLM server reads and writes"

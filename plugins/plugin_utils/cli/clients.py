@@ -6,8 +6,8 @@ import argparse
 
 from ...module_utils.description.reading import way_out
 from ...module_utils.errors import FleetError
-from .. import clients
-from ..endpoints import Endpoint
+from ..inventory import clients
+from ..inventory.endpoints import Endpoint
 from . import fleet
 from .options import add_inventory_options, open_inventory
 

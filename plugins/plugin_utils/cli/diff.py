@@ -9,8 +9,9 @@ from typing import Any
 
 from ...module_utils.description.reading import way_out
 from ...module_utils.errors import FleetError
-from .. import comparison, lock, table
-from ..inventory import Inventory
+from ..inventory.loader import Inventory
+from ..locks import differences, lock
+from ..summary import table
 from .options import add_inventory_options, open_inventory
 
 HELP = "Show how two nodes' locks differ, first what bears on speed."
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     inventory, hosts = open_inventory(arguments), (arguments.first, arguments.second)
-    found = comparison.between(*(_lock_of(inventory, host) for host in hosts))
+    found = differences.between(*(_lock_of(inventory, host) for host in hosts))
     if arguments.json:
         print(json.dumps([dataclasses.asdict(difference) for difference in found], indent=2))
         return 0

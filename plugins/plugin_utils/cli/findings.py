@@ -9,8 +9,9 @@ from ...module_utils.description.host import DEFINITIONS, misspelt_variables, re
 from ...module_utils.description.reading import shown
 from ...module_utils.description.settings import SETTINGS, read_settings
 from ...module_utils.description.spec import Description, Finding
-from .. import candidates, machine
-from ..inventory import Inventory, describe_host, plain_variables, serves
+from ..inventory import candidates, machine
+from ..inventory.hosts import describe_host, plain_variables, serves
+from ..inventory.loader import Inventory
 from ..peers import terms
 from .foresight import Foresight
 

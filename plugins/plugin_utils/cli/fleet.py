@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from ...module_utils.description.reading import Place
 from ...module_utils.errors import FleetError
-from .. import endpoints
-from ..endpoints import Endpoint
-from ..inventory import Inventory, describe_host, plain_variables, serves
+from ..inventory import endpoints
+from ..inventory.endpoints import Endpoint
+from ..inventory.hosts import describe_host, plain_variables, serves
+from ..inventory.loader import Inventory
 
 
 def nodes(inventory: Inventory) -> Iterator[tuple[str, str, list[Endpoint]]]:

@@ -13,9 +13,11 @@ from ...module_utils.description.spec import Description, Finding, ModelWant, Se
 from ...module_utils.errors import FleetError, explain
 from ...module_utils.memory.verdict import Verdict
 from ...module_utils.node.facts import Observed
-from .. import hub_lookup, machine, planning
-from ..inventory import Inventory, plain_variables
-from ..review import hardware
+from ..inventory import machine
+from ..inventory.hosts import plain_variables
+from ..inventory.loader import Inventory
+from ..pins import planning
+from ..review import hardware, hub_lookup
 from ..review.host import review
 from . import locks
 

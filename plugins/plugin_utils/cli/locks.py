@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from ...module_utils import staging
 from ...module_utils.description.spec import Description
-from .. import lock, planning
-from ..inventory import Inventory
+from ..inventory.loader import Inventory
+from ..locks import lock
+from ..pins import planning
 
 
 @dataclass(frozen=True)

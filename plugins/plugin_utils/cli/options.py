@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..loader import Inventory
+from ..inventory.loader import Inventory
 
 
 def add_inventory_options(parser: argparse.ArgumentParser) -> None:

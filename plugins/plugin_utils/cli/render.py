@@ -20,8 +20,9 @@ from ...module_utils.node.layout import Layout, expand_home
 from ...module_utils.p2p import wanted as p2p
 from ...module_utils.ranks.span import Span
 from ...module_utils.serve import launch, units
-from ..inventory import Inventory, describe_host, plain_variables
-from ..lock import Lock
+from ..inventory.hosts import describe_host, plain_variables
+from ..inventory.loader import Inventory
+from ..locks.lock import Lock
 from . import locks
 from .options import add_inventory_options, open_inventory
 

@@ -13,8 +13,9 @@ from ...module_utils.description.reading import way_out
 from ...module_utils.description.spec import Description, Finding
 from ...module_utils.errors import FleetError
 from ...module_utils.node import files
-from .. import lock
-from ..inventory import Inventory, describe_host, plain_variables
+from ..inventory.hosts import describe_host, plain_variables
+from ..inventory.loader import Inventory
+from ..locks import lock
 from ..report import forum, page, privacy, words
 from ..report.node import Node
 from .findings import of_hosts

@@ -11,7 +11,7 @@ import yaml
 
 from ...module_utils.description.host import MAX_SERVICES
 from ...module_utils.errors import FleetError
-from ..stored import TEMPLATE
+from ..locks.stored import TEMPLATE
 from .forms.documents import Typed
 from .paste import Imported, free_name, stop_on_clash
 from .service.variables import Vaulted

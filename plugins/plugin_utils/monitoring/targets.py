@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...module_utils.records import Data
-from ..endpoints import Endpoint, authority
+from ..inventory.endpoints import Endpoint, authority
 
 SERVERS_JOB, HOSTS_JOB = "vllm-fleet", "vllm-fleet-hosts"
 SERVERS_FILE, HOSTS_FILE, RULES_FILE = "servers.json", "hosts.json", "rules.yml"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...module_utils import records, staging
 from ...module_utils.node.facts import Observed
-from .. import shared
+from ..run import shared
 from .circle import Circle
 
 

@@ -9,9 +9,10 @@ from ...module_utils import records
 from ...module_utils.description.host import read_models
 from ...module_utils.errors import FleetError, explain
 from ...module_utils.node.facts import Observed
-from .. import lock, shared
-from ..action import Action, valid
-from ..inventory import plain_variables
+from ..inventory.hosts import plain_variables
+from ..locks import lock
+from ..run import shared
+from ..tasks.action import Action, valid
 from .terms import VARIABLES, Terms, read_terms
 
 STAGING = "staging"  # the hosts that have staged in this run, with their models. One that has failed may still give.

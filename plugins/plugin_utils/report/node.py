@@ -13,9 +13,9 @@ from ...module_utils import records
 from ...module_utils.description.spec import Description, Finding
 from ...module_utils.doctor.report import Diagnosis
 from ...module_utils.errors import FleetError, explain
-from .. import lock, measurements, seen
-from ..lock import Lock
-from ..measurements import Measurements
+from ..locks import lock, measurements, seen
+from ..locks.lock import Lock
+from ..locks.measurements import Measurements
 
 T = TypeVar("T")
 LARGEST_FIGURE = 1e18

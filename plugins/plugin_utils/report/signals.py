@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from .. import speed
-from ..measurements import Measurements
-from ..seen import Note
+from ..locks.measurements import Measurements
+from ..locks.seen import Note
+from ..summary import speed
 from . import words
 from .node import Node
 

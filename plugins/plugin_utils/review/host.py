@@ -15,7 +15,7 @@ from ...module_utils.node.facts import Observed
 from ...module_utils.node.gpus import in_order
 from ...module_utils.node.processes import GIB
 from ...module_utils.serve.launch import RUNTIME
-from ..planning import Pins, wants
+from ..pins.planning import Pins, wants
 from . import combinations, names, number_formats, version
 
 

@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.description import s
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes.pins import EnvironmentPin
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.record import Record
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import planning, rebuilds
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.pins import planning, rebuilds
 
 from tests.unit.peers.test_matching import ASKED, BUILT, wanting
 

@@ -13,7 +13,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetE
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.facts import Observed
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.gpus import Gpu
 from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes.pins import EnvironmentPin
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import suitability
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.pins import suitability
 
 
 def cards(*capabilities):

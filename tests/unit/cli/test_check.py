@@ -8,7 +8,8 @@ import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
 from ansible_collections.gpufleet.vllm.plugins.module_utils import records
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli.main import main
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory import Inventory, describe_host
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory.hosts import describe_host
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory.loader import Inventory
 
 LAB = str(Path(__file__).parents[3] / "inventories" / "lab")
 SERVICE = "vllm_services:\n  s:\n    runtime: {wheel: vllm}\n    model: org/m\n"

@@ -2,8 +2,8 @@
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import lock
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli.main import main
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import lock
 
 
 @pytest.fixture

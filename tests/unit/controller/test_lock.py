@@ -5,7 +5,7 @@ import yaml
 from ansible_collections.gpufleet.vllm.plugins.module_utils import staging
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.gpus import Gpu
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import lock
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import lock
 
 from tests.unit.serve.world import IMAGE, entry, lock_of, state_of
 

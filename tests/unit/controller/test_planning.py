@@ -4,7 +4,8 @@ import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils import staging
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.journal import State
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import lock, planning
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import lock
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.pins import planning
 
 from tests.unit.serve.world import IMAGE, described, entry, lock_of, state_of
 

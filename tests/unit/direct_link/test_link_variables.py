@@ -2,7 +2,7 @@ import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import Description
 from ansible_collections.gpufleet.vllm.plugins.module_utils.direct_link import wanted
 from ansible_collections.gpufleet.vllm.plugins.module_utils.hardware.model import Hardware
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import machine
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory import machine
 
 TWO = ["192.168.100.10/24", "10.0.0.0/31"]
 

@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.images.pin import Im
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.facts import Observed
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.gpus import Gpu
 from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes.pins import EnvironmentPin, Package
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import suitability
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.pins import suitability
 
 IMAGE, WHEEL = ImageWant("vllm/vllm-openai"), EnvironmentWant(wheel="vllm")
 

@@ -1,7 +1,7 @@
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import Description
 from ansible_collections.gpufleet.vllm.plugins.module_utils.driver import boot, daemon, packages, unfinished
 from ansible_collections.gpufleet.vllm.plugins.module_utils.hardware.model import Card, Driver, Hardware
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import machine
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory import machine
 
 
 def test_an_installation_that_broke_off_is_due_although_its_programs_work(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec imp
 from ansible_collections.gpufleet.vllm.plugins.module_utils.health.expectation import Expectation
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import changes, downtime, journal
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.changes import Changes
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import turns
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.run import turns
 
 from tests.unit.serve.test_switch import world  # noqa: F401
 from tests.unit.serve.world import by_name, entry, state_of

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.hardware import fact
 from ansible_collections.gpufleet.vllm.plugins.module_utils.hardware.model import Hardware, Link
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node import commands
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.facts import observe, remember_gpus
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import comparison
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import differences
 
 from tests.standins.machine import write
 from tests.unit.node.machine import program
@@ -43,7 +43,7 @@ def test_locks_explain_a_slow_vm_and_ignore_the_load(machine, node):
     load = {"generation": 4, "utilization": 99, "clock": 1900, "memory_used": 22000, "meminfo": {"SwapFree": 1}}
     assert observe(node, facts.read(machine("workstation", **load))) == idle
     locks = (lock_of(entry(), **vars(seen)) for seen in (idle, observe(node, facts.read(machine("vm")))))
-    telling = [item.key.removeprefix("observed.") for item in comparison.between(*locks) if item.bears_on_speed]
+    telling = [item.key.removeprefix("observed.") for item in differences.between(*locks) if item.bears_on_speed]
     assert telling[:6] == ["gpus.0.bar1", "gpus.1.bar1", "gpus.1.max_link", "kind", "iommu", "secure_boot"]
 
 

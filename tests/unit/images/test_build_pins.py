@@ -9,7 +9,8 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.images import build,
 from ansible_collections.gpufleet.vllm.plugins.module_utils.images.pin import ImagePin
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node import docker, files, processes
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.record import Record
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import comparison, planning, rebuilds
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import differences
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.pins import planning, rebuilds
 
 from tests.unit.serve.world import digest
 
@@ -47,7 +48,7 @@ def test_a_copy_keeps_its_own_id_until_the_original_s_inputs_move():
 
 def test_a_rollback_names_the_folder_as_it_was():
     now, then = (ImagePin(want(context="/srv/x"), context_sha256=letter * 64) for letter in "ab")
-    edit = comparison.inventory_edit({"s": record(now)}, {"s": record(then)})
+    edit = differences.inventory_edit({"s": record(now)}, {"s": record(then)})
     assert "context: /srv/x (the folder with sha256 bbbbbbbbbbbb)" in edit
 
 

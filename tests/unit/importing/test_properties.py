@@ -13,10 +13,10 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.description.args imp
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.facts import Observed
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import launch, units
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import planning
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.importing import paste, writing
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.importing.forms.documents import Typed
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.importing.repair import damage
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.pins import planning
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 

@@ -1,6 +1,6 @@
 import pytest
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import candidates
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory import describe_host
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory import candidates
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory.hosts import describe_host
 
 SERVICE = {
     "runtime": {"wheel": "vllm"},

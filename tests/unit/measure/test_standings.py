@@ -10,7 +10,8 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.measure.results impo
     Point,
     Trial,
 )
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import measurements, speed, standings
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import measurements
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.summary import speed, standings
 
 
 def measured(*rates, more=(), **keys):

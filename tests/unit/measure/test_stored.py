@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import measurements, stored
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import measurements, stored
 
 FORMAT_1 = (Path(__file__).parents[2] / "fixtures/locks/format-1.measurements").read_text()
 

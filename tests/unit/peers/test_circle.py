@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import shared
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.peers.circle import Circle
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.run import shared
 
 from tests.unit.cli.test_check import SERVICE, check, write
 from tests.unit.peers.test_turns import PIN

@@ -1,8 +1,8 @@
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.facts import Observed
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.gpus import Gpu
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import planning
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory import describe_host, serves
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory.hosts import describe_host, serves
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.pins import planning
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.review.host import review
 
 from tests.unit.serve.world import MINIMAL, entry

@@ -2,7 +2,7 @@ import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.links import Link
 from ansible_collections.gpufleet.vllm.plugins.module_utils.ranks.span import Span
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.turns import Intent, Rank, Run, in_order
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.run.turns import Intent, Rank, Run, in_order
 
 ADDRESSES = {host: f"10.0.0.{number}" for number, host in enumerate("abcd", 1)}
 LINKS = {host: [Link("eth0", address, 24, 1500, 0, "")] for host, address in ADDRESSES.items()}

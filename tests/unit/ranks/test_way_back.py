@@ -2,8 +2,8 @@ from dataclasses import replace
 
 from ansible_collections.gpufleet.vllm.plugins.module_utils.ranks.span import Span
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.journal import State
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import way_back
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.ranks import Seen
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.run import way_back
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.run.ranks import Seen
 
 from tests.unit.serve.world import entry
 

@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.measure.results impo
     Trial,
 )
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.gpus import Gpu
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import lock, measurements, seen
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import lock, measurements, seen
 
 from tests.unit.serve.world import MINIMAL, entry, lock_of
 

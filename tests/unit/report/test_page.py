@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.measure.results impo
     Soak,
     Trial,
 )
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import measurements, seen
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import measurements, seen
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.report import figures, plot, signals, tables, words
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.report.node import Node
 

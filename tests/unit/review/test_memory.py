@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.gpus import Gpu
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import lock
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import lock
 
 from tests.rig import standin
 from tests.standins.hub import Hub

@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.node.facts import Ob
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.gpus import Gpu
 from ansible_collections.gpufleet.vllm.plugins.module_utils.scripts import compile_kernel
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import kernel, launch
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import planning
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.pins import planning
 
 from tests.unit.node.machine import RTX_3090, program
 from tests.unit.serve.world import SITE, described, launch_of, resolved, site_of

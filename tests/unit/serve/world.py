@@ -11,8 +11,8 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.node.layout import L
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import launch, units
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.journal import Entry, State
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.record import Record
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils import planning
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.lock import Lock
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks.lock import Lock
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.pins import planning
 
 IMAGE = {"image": "vllm/vllm-openai:v1"}
 MINIMAL = {"runtime": {"wheel": "vllm"}, "model": "org/model"}

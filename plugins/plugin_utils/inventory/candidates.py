@@ -1,0 +1,69 @@
+"""A host's comparisons, with each candidate described as the service that it would be."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+
+from ...module_utils.description import comparisons
+from ...module_utils.description.comparisons import Contest
+from ...module_utils.description.reading import Place, shown
+from ...module_utils.description.spec import Description, Finding, Service
+from ...module_utils.records import Data
+from .hosts import describe_host, plain_variables
+from .spans import Lookup
+
+CURRENT = "current"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    key: str  # unique on the host
+    settings: Data
+    description: Description
+    service: Service
+    is_current: bool
+
+
+@dataclass(frozen=True)
+class Field:
+    contest: Contest
+    candidates: dict[str, Candidate]
+
+
+def of_host(host: str, description: Description, lookup: Lookup) -> tuple[dict[str, Field], list[Finding]]:
+    plain, findings = plain_variables(lookup(host), [comparisons.VARIABLE], host)
+    contests, mistakes = comparisons.read(host, plain, description.services)
+    at = Place(host, comparisons.VARIABLE, [*findings, *mistakes])
+    if at.findings:
+        return {}, at.findings
+    return {
+        name: _field(name, contest, description, lookup, at / name) for name, contest in contests.items()
+    }, at.findings
+
+
+def _field(name: str, contest: Contest, description: Description, lookup: Lookup, at: Place) -> Field:
+    """The service as it stands always takes part, under a candidate's name if one is the same."""
+    own = contest.service
+    candidates: dict[str, Candidate] = {}
+    current = replace(description.services[own], state="started")
+    for title, settings in contest.candidates.items():
+        here = Place(at.host, f"{at.key}[{title[:80]}]", at.findings)
+        described, findings = describe_host(at.host, lookup, {own: settings})
+        if errors := [finding for finding in findings if finding.level == "error"]:
+            for error in errors:
+                here.error(f"{error.key.removeprefix(f'vllm_services.{own}.')} {error.message}")
+            continue
+        service, secrets = replace(described.services[own], state="started"), described.secrets[own]
+        if secrets != description.secrets[own] or any(
+            secret in json.dumps(settings) for secret in secrets.values if secret[3:]
+        ):
+            here.error(comparisons.NO_SECRETS)
+        elif twin := next((other for other, item in candidates.items() if item.service == service), None):
+            here.error(f"gives the same service as {shown(twin)}. Mind that a service's own keys win over a profile's.")
+        else:
+            candidates[title] = Candidate(f"{name}/{title}", settings, described, service, service == current)
+    if not any(candidate.is_current for candidate in candidates.values()):
+        title = f"{CURRENT} service" if CURRENT in candidates else CURRENT
+        candidates = {title: Candidate(f"{name}/{title}", {}, description, current, True), **candidates}
+    return Field(contest, candidates)

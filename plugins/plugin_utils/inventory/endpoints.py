@@ -1,0 +1,73 @@
+"""Where a fleet's servers answer, as its inventory tells it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...module_utils.description.piece import ADDRESS
+from ...module_utils.description.reading import Place
+from ...module_utils.description.spec import Description, Service
+from ...module_utils.health.client import is_loopback
+from ...module_utils.node.ports import EVERY_ADDRESS
+
+VARIABLES = ("vllm_address", "ansible_host")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    node_address: str
+    service: Service
+
+    @property
+    def label(self) -> str:
+        return f"{self.host}/{self.service.name}"
+
+    @property
+    def scheme(self) -> str:
+        return "https" if self.service.args.get("ssl-certfile") else "http"
+
+    def address(self, seen_from: str = "") -> str:
+        """`seen_from` is a host of the inventory."""
+        if self.service.host not in EVERY_ADDRESS:
+            return self.service.host
+        if seen_from == self.host and self.scheme == "http":  # a certificate names the node
+            return "::1" if self.service.host == "::" else "127.0.0.1"
+        return self.node_address
+
+    def authority(self, seen_from: str = "") -> str:
+        return authority(self.address(seen_from), self.service.port)
+
+    def url(self, seen_from: str = "") -> str:
+        return f"{self.scheme}://{self.authority(seen_from)}"
+
+    def obstacle(self, seen_from: str = "") -> str:
+        """Why it cannot be reached from there, with the way out."""
+        if ":" in self.address(seen_from) and self.service.host == "0.0.0.0":
+            return f'{self.label} listens only on IPv4, and its node is {self.node_address}. Set its host to "::"'
+        if seen_from == self.host or not is_loopback(self.address()):
+            return ""
+        if is_loopback(self.service.host):
+            return f"{self.label} listens only on loopback. Set its host to 0.0.0.0, with an api_key"
+        return f"{self.host} is known only as {self.node_address}. Set its vllm_address"
+
+
+def authority(address: str, port: int) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+def node_address(plain: Mapping[str, Any], at: Place) -> str:
+    """How other machines reach the host of `at`, by those of VARIABLES that it has."""
+    given = plain.get("vllm_address")
+    own = (at / "vllm_address").text(given.strip("[]") if isinstance(given, str) else given, ADDRESS)
+    return own or str(plain.get("ansible_host") or at.host)
+
+
+def of_host(host: str, address: str, description: Description) -> list[Endpoint]:
+    return [
+        Endpoint(host, address, service)
+        for _, service in sorted(description.services.items())
+        if service.state == "started" and not service.is_worker and not service.args.get("headless")
+    ]

@@ -1,0 +1,110 @@
+"""A host's gateway, with a route to each service of the inventory."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...module_utils import records
+from ...module_utils.description import gateway, nodes
+from ...module_utils.description.attachments import Files
+from ...module_utils.description.reading import Place, shown, suggestion
+from ...module_utils.description.spec import Description, Finding, Route, Secrets
+from ...module_utils.serve.launch import expectation_of
+from . import endpoints
+from .endpoints import Endpoint
+
+Plain = Callable[[str, Iterable[str]], tuple[Mapping[str, Any], list[Finding]]]
+Describe = Callable[[str], tuple[Description, list[Finding]]]
+
+
+def added(own: Description, hosts: list[str], plain: Plain, describe: Describe, root: Place) -> Description:
+    """`plain` reads some of a host's variables, and `describe` gives its services without a gateway."""
+    at = root / gateway.VARIABLE
+    given, unreadable = plain(root.host, (gateway.VARIABLE, "inventory_dir"))
+    root.findings.extend(unreadable)
+    if given.get(gateway.VARIABLE) is None:
+        return own
+    if gateway.NAME in own.services:
+        at.error(f"becomes the service {gateway.NAME}, and vllm_services has one of that name. Rename that one.")
+        return own
+    files = Files(given.get("inventory_dir") or ".")
+    wanted = gateway.read(at.screened(given[gateway.VARIABLE]), at, files)
+    service, secrets = wanted.service, wanted.secrets
+    if service.state == "started":
+        found = _gather([host for host in hosts if host not in wanted.exclude], plain, describe, at)
+        _require_known(wanted.exclude, [*hosts, *(endpoint.label for endpoint, _ in found)], at / "exclude")
+        routes, keys = _routes([pair for pair in found if pair[0].label not in wanted.exclude], at)
+        service, secrets = replace(service, routes=routes), replace(secrets, env={**secrets.env, **keys})
+        for name, other in own.services.items():
+            taken = [*nodes.ports(other), *([] if other.is_worker else [other.port])]
+            if other.state == "started" and service.port in taken:
+                (at / "port").error(f"{service.port} is also a port of {name}. Choose another.")
+    return replace(
+        own,
+        services={**own.services, gateway.NAME: service},  # the last to start
+        secrets={**own.secrets, gateway.NAME: secrets},
+        attachments={**own.attachments, **files.paths},
+    )
+
+
+def _gather(hosts: list[str], plain: Plain, describe: Describe, at: Place) -> list[tuple[Endpoint, Secrets]]:
+    found = []
+    for host in sorted(hosts):
+        description, findings = describe(host)
+        variables, unreadable = plain(host, endpoints.VARIABLES)
+        address = endpoints.node_address(variables, Place(host, findings=findings))
+        if error := next((item for item in (*findings, *unreadable) if item.level == "error"), None):
+            at.error(f"cannot route to {host}, which has a mistake: {error.key}: {error.message}")
+            continue
+        own = endpoints.of_host(host, address, description)
+        found += [(endpoint, description.secrets[endpoint.service.name]) for endpoint in own]
+    return found
+
+
+def _require_known(excluded: list[str], known: list[str], at: Place) -> None:
+    for name in excluded:
+        if name not in known:
+            at.warn(f"{shown(name)} is neither a host nor a started HOST/SERVICE.{suggestion(name, known)}")
+
+
+def _routes(found: list[tuple[Endpoint, Secrets]], at: Place) -> tuple[list[Route], dict[str, str]]:
+    """And the secret variables that hold their keys."""
+    routes, keys = [], {}
+    served = collections.Counter(name for endpoint, _ in found for name in endpoint.service.served_names)
+    for endpoint, secrets in found:
+        way_out = f"or list {endpoint.label} in {gateway.VARIABLE}.exclude."
+        if obstacle := endpoint.obstacle(at.host):
+            at.error(f"cannot reach a service: {obstacle}, {way_out}")
+        elif not secrets.api_keys:
+            is_replica = any(served[name] > 1 for name in endpoint.service.served_names)
+            at.note(
+                is_replica,
+                f"{endpoint.label} has no api_key, whose guard keeps the gateway away while a server is drained or "
+                f"unverified. Give it one, {way_out}",
+            )
+        variable = f"FLEET_KEY_{records.digest(endpoint.label).upper()}" if secrets.api_keys else ""
+        keys.update({variable: secrets.api_keys[0]} if variable else {})
+        expected = expectation_of(endpoint.service)
+        names, url = [*expected.names, *expected.adapters], endpoint.url(at.host)
+        routes.append(
+            Route(endpoint.label, url, names, variable, bool(expected.tools), max(expected.context, 0), expected.skip)
+        )
+    _require_own_adapters([endpoint for endpoint, _ in found], at)
+    if not routes and not any(finding.level == "error" for finding in at.findings):
+        at.error("has no started service to route to. Add one, or set state: stopped.")
+    return routes, keys
+
+
+def _require_own_adapters(found: list[Endpoint], at: Place) -> None:
+    """Requests go by name, so only replicas may share an adapter's."""
+    expected = {endpoint.label: expectation_of(endpoint.service) for endpoint in found}
+    for (label, ours), (other, theirs) in itertools.combinations(expected.items(), 2):
+        shared = {*ours.names, *ours.adapters} & {*theirs.names, *theirs.adapters}
+        if shared and not set(ours.names) & set(theirs.names):
+            at.error(
+                f"{label} and {other} are different models, and both offer {shown(min(shared))}. Rename an adapter."
+            )

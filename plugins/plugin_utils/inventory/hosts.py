@@ -1,0 +1,122 @@
+"""From Ansible's view of a host to its description. A play and the command line both come through here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ansible.errors import AnsibleError
+from ansible.utils.vars import transform_to_native_types
+
+from ...module_utils.description.host import DEFINITIONS, describe, misspelt_variables
+from ...module_utils.description.reading import Place, shown
+from ...module_utils.description.settings import ORDERS, SETTINGS
+from ...module_utils.description.spec import Description, Finding
+from . import spans
+from .loader import cause_of
+from .spans import Lookup
+
+
+def is_node(variables: Mapping[str, Any]) -> bool:
+    return "vllm_services" in variables or "vllm_like" in variables
+
+
+def serves(host: str, lookup: Lookup) -> bool:
+    """By variables of its own, or as a rank of another host's service."""
+    return is_node(variables := lookup(host)) or "vllm_gateway" in variables or bool(spans.naming(host, lookup))
+
+
+def plain_variables(
+    variables: Mapping[str, Any], names: Iterable[str], host: str = ""
+) -> tuple[dict[str, Any], list[Finding]]:
+    """Those of `names` that are set: templated, decrypted and of Python's own types."""
+    root = Place(host or str(variables.get("inventory_hostname", "")))
+    plain = {}
+    for name in names:
+        try:
+            if name in variables:
+                plain[name] = transform_to_native_types(variables[name], redact=False)
+        except AnsibleError as error:
+            (root / name).error(f"cannot be read: {cause_of(error)}")
+        except RecursionError:
+            (root / name).error("contains itself, or is nested too deeply.")
+    return plain, root.findings
+
+
+def describe_host(host: str, lookup: Lookup, *on_top: Any) -> tuple[Description, list[Finding]]:
+    """`on_top` are further values of vllm_services."""
+    description, findings = _describe_own(host, lookup, *on_top)
+    if not any(finding.level == "error" for finding in findings):
+        at = Place(host, "vllm_services", findings)
+        description = spans.completed(host, description, lookup, lambda other: _describe_own(other, lookup), at)
+        if "vllm_gateway" in lookup(host):
+            description = _with_gateway(description, lookup, Place(host, findings=findings))
+    return description, findings
+
+
+def _with_gateway(own: Description, lookup: Lookup, root: Place) -> Description:
+    from . import gateway  # a fleet without one does not pay for it
+
+    def plain(host: str, names: Iterable[str]) -> tuple[dict[str, Any], list[Finding]]:
+        return plain_variables(lookup(host), names, host)
+
+    def services(host: str) -> tuple[Description, list[Finding]]:
+        """Where another host describes a service that spans nodes, its head has it too."""
+        description, findings = _describe_own(host, lookup) if serves(host, lookup) else (Description(), [])
+        at = Place(host, "vllm_services", findings)
+        return spans.completed(host, description, lookup, lambda other: _describe_own(other, lookup), at), findings
+
+    return gateway.added(own, list(lookup(root.host)["groups"]["all"]), plain, services, root)
+
+
+def _describe_own(host: str, lookup: Lookup, *on_top: Any) -> tuple[Description, list[Finding]]:
+    variables = lookup(host)
+    own, findings = plain_variables(variables, (*DEFINITIONS, *SETTINGS, *ORDERS, "vllm_like", "inventory_dir"), host)
+    chain = _follow(host, own, lookup, Place(host, "vllm_like", findings))
+    if any(finding.level == "error" for finding in findings):
+        return Description(), findings  # whatever else we said would only follow from these
+    origin, *followers = reversed(chain)
+    merged = {**own, "vllm_services": origin.get("vllm_services")}
+    for name in ("vllm_runtimes", "vllm_profiles"):
+        merged[name] = _pool([link.get(name) for link in chain], Place(host, name, findings))
+    overlays = [link.get("vllm_services") for link in followers] + list(on_top)
+    description, found = describe(host, merged, origin.get("inventory_dir") or ".", overlays)
+    description = replace(description, like=own.get("vllm_like") or "")
+    return description, [*findings, *found, *misspelt_variables(host, variables)]
+
+
+def _follow(host: str, own: dict[str, Any], lookup: Lookup, at: Place) -> list[dict[str, Any]]:
+    """This host's variables, then those of the host that it is like, and so on."""
+    names, chain = [host], [own]
+    while other := at.text(chain[-1].get("vllm_like")):
+        if other in names:
+            at.error(f"goes round in a circle: {' -> '.join([*names, other])}. One of them must not have vllm_like.")
+            break
+        try:
+            variables = lookup(other)
+        except (KeyError, ReferenceError):  # the latter is how Ansible's hostvars says it outside a template
+            variables = None
+        if not isinstance(variables, Mapping):
+            at.error(f"{shown(other)} is not a host of the inventory. Give its name as the inventory has it.")
+            break
+        if not is_node(variables):
+            at.error(f"{other} has no vllm_services. Name a host that has.")
+            break
+        plain, findings = plain_variables(variables, (*DEFINITIONS, "vllm_like", "inventory_dir"), other)
+        for finding in findings:
+            at.error(str(finding))
+        names.append(other)
+        chain.append(plain)
+    return chain
+
+
+def _pool(definitions: list[Any], at: Place) -> dict[str, Any]:
+    """A follower may add runtimes and profiles. A name that both have means what it means on the host it is like."""
+    pooled: dict[str, Any] = {}
+    for mapping in map(at.mapping, definitions):
+        for name in mapping:
+            if name in pooled and pooled[name] != mapping[name]:
+                (at / str(name)).warn("is taken from the host in vllm_like. To use this host's, give it another name.")
+        pooled.update(mapping)
+    return pooled

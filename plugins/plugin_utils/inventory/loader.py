@@ -1,0 +1,158 @@
+"""An inventory outside a play, read by Ansible's own loader. Ansible is imported only once one is opened."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from ...module_utils.errors import FleetError, redact
+
+BOM = "\ufeff"
+VAULT_ADVICE = "Give the vault's password with --ask-vault-pass or --vault-password-file."
+
+
+class Inventory:
+    def __init__(
+        self,
+        sources: Sequence[str] = (),
+        extra_vars: Sequence[str] = (),
+        vault_ids: Sequence[str] = (),
+        vault_password_files: Sequence[str] = (),
+        ask_vault_pass: bool = False,
+    ) -> None:
+        with _as_fleet_errors():
+            self._loader = _start_ansible(extra_vars, vault_ids, vault_password_files, ask_vault_pass)
+
+            from ansible.vars.hostvars import HostVars
+            from ansible.vars.manager import VariableManager
+
+            self.sources: list[str] = [str(source) for source in sources or _configured("DEFAULT_HOST_LIST")]
+            self._manager = _parse(self._loader, self.sources)
+            self._hostvars = HostVars(self._manager, VariableManager(self._loader, self._manager), self._loader)
+        self.hosts: list[str] = [str(name) for name in self._manager.hosts]
+        if not self.hosts:
+            raise FleetError(f"The inventory {', '.join(self.sources)} has no hosts. Add one, or name another with -i.")
+
+    def variables(self, host: str) -> Mapping[str, Any]:
+        """What hostvars[host] is in a play: each value is templated when it is asked for."""
+        if host not in self.hosts:
+            raise KeyError(host)
+        with _as_fleet_errors():
+            return cast(Mapping[str, Any], self._hostvars[host])
+
+    def layers(self, host: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        """The untemplated variables that a host gets from each group and from itself, the weakest first."""
+        from ansible.inventory.helpers import sort_groups
+        from ansible.vars.plugins import get_vars_from_inventory_sources
+
+        entry = self._manager.get_host(host)
+        owners = [*((f"group {group.name}", group) for group in sort_groups(entry.get_groups())), ("the host", entry)]
+        for label, owner in owners:
+            yield label, owner.vars
+            yield label, get_vars_from_inventory_sources(self._loader, self.sources, [owner], "task")
+
+
+def cause_of(error: BaseException) -> str:
+    """One line with the place, and without the excerpt that Ansible adds, which may show a secret."""
+    origin = None
+    cause: BaseException | None = error
+    while cause and not origin:
+        origin = _origin(getattr(cause, "obj", None))
+        cause = cause.__cause__ or cause.__context__
+    text = " ".join(str(error).split()).rstrip(".")
+    advice = f" {VAULT_ADVICE}" if "vault secret" in text.lower() or "undecryptable" in text else ""
+    return redact(f"{text}{f' ({origin})' if origin else ''}.{advice}")
+
+
+def _origin(value: Any) -> Any:
+    from ansible._internal._datatag._tags import Origin
+
+    origin = value if isinstance(value, Origin) else Origin.get_tag(value)
+    return origin if origin and origin.path else None
+
+
+@contextlib.contextmanager
+def _as_fleet_errors() -> Iterator[None]:
+    from ansible.errors import AnsibleError
+
+    try:
+        yield
+    except AnsibleError as error:
+        raise FleetError(cause_of(error)) from error
+
+
+def _configured(name: str) -> Any:
+    from ansible import constants
+
+    return getattr(constants, name)
+
+
+def _start_ansible(extra_vars: Sequence[str], vault_ids: Sequence[str], files: Sequence[str], ask: bool) -> Any:
+    """What ansible-playbook does before it reads an inventory."""
+    with warnings.catch_warnings(action="ignore"):  # of what Ansible's own dependencies have deprecated
+        from ansible.cli import CLI
+    from ansible import context
+    from ansible.parsing.dataloader import DataLoader
+    from ansible.parsing.vault import VaultSecretsContext
+    from ansible.template import trust_as_template
+    from ansible.utils.context_objects import CLIArgs
+    from ansible.utils.vars import load_extra_vars
+
+    _start_collection_loader()
+    # Ansible keeps these two for the life of the process.
+    vars(load_extra_vars).clear()
+    VaultSecretsContext._current = None
+    context.CLIARGS = CLIArgs({"extra_vars": [trust_as_template(text) for text in extra_vars]})
+    loader = DataLoader()
+    identities = [*_configured("DEFAULT_VAULT_IDENTITY_LIST"), *vault_ids]
+    loader.set_vault_secrets(CLI.setup_vault_secrets(loader, identities, list(files), ask, auto_prompt=False))
+    return loader
+
+
+def _start_collection_loader() -> None:
+    from ansible.plugins.loader import init_plugin_loader
+    from ansible.utils.collection_loader._collection_config import AnsibleCollectionConfig
+
+    if AnsibleCollectionConfig.collection_finder:
+        return
+    collection = sys.modules["ansible_collections.gpufleet.vllm"]
+    init_plugin_loader([str(Path(next(iter(collection.__path__))).parents[2])])
+    # Python imported these before Ansible took over such imports. It needs its own search path and metadata in them.
+    for name in ("ansible_collections", "ansible_collections.gpufleet", collection.__name__):
+        importlib.reload(sys.modules[name])
+
+
+def _parse(loader: Any, sources: list[str]) -> Any:
+    """Ansible only warns of a source that it cannot read, and goes on without its hosts."""
+    from ansible.inventory.manager import InventoryManager
+
+    class Strict(InventoryManager):
+        def parse_source(self, source: str, cache: bool = False) -> bool:
+            path = Path(source)
+            if "," not in source and not path.exists():
+                raise FleetError(f"There is no inventory at {source}. Name one with -i, or run vllm-fleet init DIR.")
+            is_read = super().parse_source(source, cache) or path.is_dir()
+            is_yaml = path.suffix in (".yml", ".yaml", ".json")
+            # Ansible's reader of INI fails at a BOM, or takes it for a part of the first host's name.
+            failed_at_mark = not (is_read or is_yaml) and path.is_file() and path.read_bytes().startswith(BOM.encode())
+            if failed_at_mark or any(name.startswith(BOM) for name in self.hosts):
+                raise FleetError(f"{source} starts with a byte order mark. Save it as UTF-8 without BOM.")
+            if is_read:
+                return True
+            if is_yaml:
+                loader.load_from_file(source)  # raises with the line, if the syntax is the cause
+            raise FleetError(
+                f"Ansible cannot read {source} as an inventory; `ansible-inventory -i {source} --list` says why. "
+                "If it is not meant to be one, move it to a folder whose name starts with a dot."
+            )
+
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        manager = Strict(loader, sources)
+    sys.stderr.write(said.getvalue())
+    return manager

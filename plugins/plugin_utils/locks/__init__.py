@@ -1,0 +1,1 @@
+"""What is kept beside the inventory: locks, measurements, and the last look at each node."""

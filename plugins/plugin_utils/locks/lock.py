@@ -1,0 +1,69 @@
+"""A host's lock: what exactly worked on it. Plain YAML in the inventory's folder, meant for git."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ...module_utils import records, staging
+from ...module_utils.errors import FleetError
+from ...module_utils.node import files
+from ...module_utils.node.facts import Observed
+from ...module_utils.serve.journal import State
+from ...module_utils.serve.record import Record
+from . import stored
+
+FORMAT = 1
+FILE = stored.Kind(
+    "lock",
+    FORMAT,
+    "# Written by vllm-fleet after its checks passed. Commit it; move a pin with -e vllm_update=SERVICE.\n",
+    "Restore it from git, or delete it to take the pins from the node's journal.",
+)
+
+Records = dict[str, Record]
+
+
+@dataclass(frozen=True)
+class Lock:
+    format: int
+    observed: Observed
+    pins: Records = field(default_factory=dict)
+
+
+def path_of(host: str, inventory_dir: str | None) -> Path:
+    if not inventory_dir:
+        raise FleetError("It comes from no inventory file, so its lock has no place. Pass -i with a file or a folder.")
+    return Path(inventory_dir, ".locks", host.replace("/", "_") + ".yml")
+
+
+def read(path: Path) -> Lock | None:
+    return stored.read(path, FILE, Lock, _require_pins)
+
+
+def text(lock: Lock | None) -> str:
+    return stored.text(lock, FILE) if lock else ""
+
+
+def write(path: Path, lock: Lock) -> None:
+    files.write(path, text(lock))
+
+
+def fingerprint(lock: Lock | None) -> str:
+    return records.digest(lock.pins if lock else {})
+
+
+def merged(earlier: Records, state: State, absent: list[str]) -> Records:
+    """A node's state over earlier pins. A stopped service keeps its pins even where the node has forgotten it."""
+    stopped = {name: replace(record, state="stopped") for name, record in {**state.records, **earlier}.items()}
+    started = {name: entry.record for name, entry in state.started.items()}
+    return {name: record for name, record in sorted({**stopped, **started}.items()) if name not in absent}
+
+
+def _require_pins(lock: Lock) -> None:
+    for name, record in lock.pins.items():
+        if "model" not in record.models and not record.is_gateway:
+            raise FleetError(f"lock.pins.{name} lacks its model")
+        for slot, pin in record.pins.items():
+            if not staging.is_complete(pin, f"lock.pins.{name}.{slot}"):
+                raise FleetError(f"lock.pins.{name}.{slot} is incomplete")

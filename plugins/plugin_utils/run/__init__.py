@@ -1,0 +1,1 @@
+"""What the hosts of one run agree on."""

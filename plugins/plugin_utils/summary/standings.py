@@ -1,0 +1,65 @@
+"""A comparison's result as a table, and what to write in the inventory."""
+
+from __future__ import annotations
+
+import statistics
+import textwrap
+from collections.abc import Iterator
+
+from ...module_utils.measure import ranking
+from ...module_utils.measure.ranking import Placed
+from ...module_utils.measure.results import Comparison, Metric
+from ..locks import stored
+from . import table
+
+METRICS: tuple[Metric, ...] = ("decode", "prefill", "ttft", "throughput")
+
+
+def lines(name: str, comparison: Comparison) -> Iterator[str]:
+    placed = ranking.rank(comparison)
+    yield f"{name}: {comparison.service}, ranked by {comparison.rank_by}"
+    yield table.render([_row(item, placed) for item in placed])
+    for trial in (item.trial for item in placed):
+        for text in (trial.cause, *(trial.measurement.notes if trial.measurement else ())):
+            yield from [f"{trial.name}:\n{textwrap.indent(text, '  ')}"] if text else []
+    yield from _advice(comparison.service, [item for item in placed if item.score])
+
+
+def _row(item: Placed, placed: list[Placed]) -> table.Row:
+    trial = item.trial
+    title = trial.name + (" (current)" if trial.is_current and not trial.name.startswith("current") else "")
+    row = {"place": str(item.place or ""), "candidate": title}
+    if not (item.score and trial.measurement):
+        return {**row, "verdict": "its prompts or answers fell short" if trial.measurement else trial.status}
+    points = trial.measurement.points
+    for metric in METRICS if any(point.concurrency > 1 for point in points) else METRICS[:-1]:
+        own = ranking.score(trial.measurement, metric)
+        digits = 2 if metric == "ttft" else 1
+        row[f"{metric} {ranking.UNITS[metric]}"] = f"{own.value:.{digits}f} ±{own.spread:.0%}" if own else ""
+    if any(point.acceptance is not None for other in placed if (m := other.trial.measurement) for point in m.points):
+        shares = [point.acceptance for point in points if point.acceptance is not None]
+        row["accepted"] = f"{statistics.mean(shares):.0%}" if shares else ""
+    verdict = (
+        "fastest" if item.place == 1 else "within the noise" if item.is_within_noise else f"{item.behind:.0%} slower"
+    )
+    if preempted := sum(point.preemptions or 0 for point in points):
+        verdict += f", {preempted} preemptions"
+    return {**row, "verdict": verdict + (", disturbed" if any(point.is_disturbed for point in points) else "")}
+
+
+def _advice(service: str, measured: list[Placed]) -> Iterator[str]:
+    if not measured:
+        yield "No candidate could be measured."
+        return
+    first = measured[0].trial
+    if first.is_current:
+        yield "The service is fastest as it is."
+        return
+    if any(item.trial.is_current and item.is_within_noise for item in measured):
+        yield f"{first.name} leads only within the noise, so the service may stay as it is. More rounds would tell."
+    if any(point.is_disturbed for item in measured if (own := item.trial.measurement) for point in own.points):
+        yield "Other work on the node slowed the rows marked so. Compare again when it is idle."
+    if "model" in first.settings:
+        yield "Unless served-model-name is set, clients must then ask for the new model's name."
+    yield f"To use {first.name}, merge this into the inventory, and run site.yml:"
+    yield stored.to_inventory({"vllm_services": {service: first.settings}}).rstrip()

@@ -1,0 +1,1 @@
+"""What the action plugins are made of."""

@@ -1,0 +1,41 @@
+"""The node's copy of module_utils, for jobs and units, which outlive any module."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import hashlib
+import io
+import zipfile
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2] / "module_utils"
+# Past the link, so that a running launcher keeps importing from its own version.
+MAIN = """\
+import os, pathlib, sys
+
+folder = pathlib.Path(sys.path[0]).absolute()
+sys.path[0] = os.path.realpath(folder)
+from vllm_fleet.agent import main
+
+sys.exit(main(sys.argv[1:], folder.parents[1]))
+"""
+
+
+@functools.cache
+def _files() -> dict[str, bytes]:
+    package = {f"vllm_fleet/{path.relative_to(SOURCE)}": path.read_bytes() for path in sorted(SOURCE.rglob("*.py"))}
+    return {"__main__.py": MAIN.encode(), "vllm_fleet/__init__.py": b"", **package}
+
+
+def version() -> str:
+    return hashlib.sha256(b"\0".join(name.encode() + b"\0" + code for name, code in _files().items())).hexdigest()[:16]
+
+
+def archive() -> str:
+    """A zip file, in base64."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as bundle:
+        for name, code in _files().items():
+            bundle.writestr(name, code)
+    return base64.b64encode(buffer.getvalue()).decode()
