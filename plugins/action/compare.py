@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ..module_utils import records
 from ..module_utils.artifacts import Staged
+from ..module_utils.description.findings import valid
 from ..module_utils.errors import FleetError
 from ..module_utils.measure import ranking
 from ..module_utils.measure.compare import Outcome
@@ -24,7 +25,7 @@ from ..plugin_utils.pins.plan import Plan
 from ..plugin_utils.pins.staged import by_service
 from ..plugin_utils.review.host import review
 from ..plugin_utils.summary import standings
-from ..plugin_utils.tasks.action import Action, Result, valid
+from ..plugin_utils.tasks.action import Action, Result
 from ..plugin_utils.tasks.waiting import wait
 
 

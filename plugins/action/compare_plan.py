@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..module_utils.description.findings import valid
 from ..module_utils.description.reading import way_out
 from ..module_utils.errors import FleetError
 from ..plugin_utils.inventory import candidates
 from ..plugin_utils.locks import lock
 from ..plugin_utils.pins import planning, rebuilds
 from ..plugin_utils.pins.plan import Inspection, to_stage
-from ..plugin_utils.tasks.action import Action, Result, valid
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from ..module_utils.description.findings import valid
 from ..module_utils.description.host import misspelt_variables
 from ..module_utils.errors import FleetError
 from ..plugin_utils.inventory import machine
 from ..plugin_utils.inventory.hosts import describe_host, serves
 from ..plugin_utils.locks import lock
 from ..plugin_utils.run import ranks
-from ..plugin_utils.tasks.action import Action, Result, valid
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):
@@ -22,7 +23,7 @@ class ActionModule(Action):
         has_link = validate and any(name in variables for name in ("direct_link_addresses", "direct_link_state"))
         if not (serves(self.host, self.lookup) or has_lock or has_link):
             for finding in misspelt_variables(self.host, variables):
-                self.warn(f"{finding.key}: {finding.message}")
+                self.warn(finding.text)
             self.summarise([])
             return {"is_node": False}
         self.summarise([{"host": self.host, "service": "(did not finish; see above)"}])
@@ -50,5 +51,5 @@ class ActionModule(Action):
                 ):
                     raise FleetError(f"{variable}: no host of this run has a service named {name}.")
         for finding in findings:
-            self.warn(f"{finding.key}: {finding.message}")
+            self.warn(finding.text)
         return {"is_node": True}

@@ -11,6 +11,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 
 from ..module_utils import records, staging
+from ..module_utils.description.findings import valid
 from ..module_utils.description.settings import read_settings
 from ..module_utils.description.spec import Settings
 from ..module_utils.errors import FleetError
@@ -22,7 +23,7 @@ from ..plugin_utils.peers import keys, needs
 from ..plugin_utils.peers.circle import Circle
 from ..plugin_utils.peers.turns import Entry, Item, View
 from ..plugin_utils.run import shared
-from ..plugin_utils.tasks.action import Action, ModuleFailed, Result, valid
+from ..plugin_utils.tasks.action import Action, ModuleFailed, Result
 from ..plugin_utils.tasks.waiting import wait
 
 STEPS = ("survey", "choose", "offer", "launch", "withdraw", "settle")

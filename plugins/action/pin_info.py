@@ -6,6 +6,7 @@ from typing import Any
 
 from ..module_utils import records, staging
 from ..module_utils.builds import targets
+from ..module_utils.description.findings import valid
 from ..module_utils.description.host import read_models
 from ..module_utils.errors import FleetError
 from ..module_utils.node.facts import Observed
@@ -17,7 +18,7 @@ from ..plugin_utils.peers.circle import Circle
 from ..plugin_utils.pins import planning, suitability
 from ..plugin_utils.pins.plan import Plan
 from ..plugin_utils.run import shared
-from ..plugin_utils.tasks.action import Action, ModuleFailed, Result, valid
+from ..plugin_utils.tasks.action import Action, ModuleFailed, Result
 
 
 class ActionModule(Action):

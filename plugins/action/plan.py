@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..module_utils.description.findings import valid
 from ..module_utils.errors import FleetError
 from ..module_utils.serve.journal import State
 from ..module_utils.serve.launch import RUNTIME
@@ -13,7 +14,7 @@ from ..plugin_utils.locks import differences, lock
 from ..plugin_utils.pins import planning, rebuilds, suitability
 from ..plugin_utils.pins.plan import Inspection, Plan, to_stage
 from ..plugin_utils.run import ranks
-from ..plugin_utils.tasks.action import Action, Result, valid
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ..module_utils import wording
+from ..module_utils.description.findings import valid
 from ..module_utils.description.host import read_models
 from ..plugin_utils.inventory.hosts import plain_variables
 from ..plugin_utils.locks import lock
-from ..plugin_utils.tasks.action import Action, Result, valid
+from ..plugin_utils.tasks.action import Action, Result
 
 
 class ActionModule(Action):

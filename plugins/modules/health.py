@@ -67,9 +67,9 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import adapter
 from ..module_utils.description.args import read_args
+from ..module_utils.description.findings import valid
 from ..module_utils.description.reading import Place
 from ..module_utils.description.spec import Health
-from ..module_utils.errors import FleetError
 from ..module_utils.health import CHECK_NAMES
 from ..module_utils.health.address import base_url
 from ..module_utils.health.expectation import expect
@@ -93,9 +93,7 @@ def check(module: AnsibleModule, node: Node) -> dict[str, Any]:
     if not (url := params["url"]):
         return checking.answer(node, params)
     at = Place("", "args")
-    args = read_args(params["args"], at)
-    if errors := [f"{finding.key}: {finding.message}" for finding in at.findings if finding.level == "error"]:
-        raise FleetError("\n".join(errors))
+    args = valid(read_args(params["args"], at), at.findings)
     expectation = expect([params["model"]] if params["model"] else [], args, params["skip"], Health.request_timeout)
     return checking.result({url: verify(base_url(url), expectation, params["api_key"] or "", params["quick"])})
 

@@ -17,10 +17,11 @@ from ..records import Data
 from . import flags
 from .args import amount
 from .environment import is_secret
+from .findings import Finding
 from .merging import merge
 from .reading import Place, shown, way_out
 from .settings import COMPARISON, Variables
-from .spec import Finding, Service
+from .spec import Service
 
 VARIABLE = "vllm_comparisons"
 KEYS = ("service", "profiles", "candidates", "grid", "rank_by", "depths", "concurrency", "rounds", "output_tokens")

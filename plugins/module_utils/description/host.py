@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from .attachments import Files
+from .findings import Finding
 from .models import read_name, want
 from .nodes import judge_ports
 from .piece import PROFILE_KEYS, SERVICE_KEYS, Piece, Reference, read_piece
@@ -14,7 +15,7 @@ from .reading import LINE, Place, nearest, shown, way_out
 from .runtime import LAYER_KEYS, read_runtime
 from .service import NAME, build_service, merged_pieces
 from .settings import ORDERS, SETTINGS, Variables, read_orders, read_settings
-from .spec import Description, Finding, ModelWant, Runtime, Secrets, Service
+from .spec import Description, ModelWant, Runtime, Secrets, Service
 
 DEFINITIONS = ("vllm_runtimes", "vllm_profiles", "vllm_services")
 PLAYBOOK_VARIABLES = (

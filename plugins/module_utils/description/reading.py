@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .spec import Finding
+from .findings import Finding
 
 MAX_DEPTH = 16
 MAX_VALUES = 50_000

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from .environment import read_env
+from .findings import Finding
 from .merging import settle
 from .reading import ACCOUNT, NODE_PATH, Form, Place
-from .spec import Finding, Login, Orders, Settings
+from .spec import Login, Orders, Settings
 
 SETTINGS = (
     *("vllm_home", "vllm_model_dir", "vllm_user", "vllm_supervisor"),

@@ -289,14 +289,3 @@ class Description:
     attachments: dict[str, str] = field(default_factory=dict)  # an Attachment's sha256 -> its path on the controller
     like: str = ""  # the host whose services and pins this one takes
     elsewhere: dict[str, list[str]] = field(default_factory=dict)  # the nodes of its entries that do not name this host
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Literal["error", "warning"]
-    host: str
-    key: str  # such as vllm_services.coder.args.port
-    message: str  # the cause and the way out
-
-    def __str__(self) -> str:
-        return f"{self.host}: {self.key}: {self.message}"

@@ -8,9 +8,9 @@ from ipaddress import IPv4Interface
 from itertools import combinations
 from typing import Any, Literal
 
+from ..description.findings import Finding
 from ..description.reading import Form
 from ..description.settings import Variables
-from ..description.spec import Finding
 
 VARIABLES = ("direct_link_addresses", "direct_link_interfaces", "direct_link_mtu", "direct_link_state")
 OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"

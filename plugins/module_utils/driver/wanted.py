@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..description.findings import Finding
 from ..description.reading import Form, Place, as_text
 from ..description.settings import Variables
-from ..description.spec import Finding
 from ..hardware.model import Hardware
 
 DRIVER, TOOLKIT = "nvidia_driver", "nvidia_container_toolkit"

@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 from .. import records
 from ..description.attachments import Files
+from ..description.findings import Finding
 from ..description.reading import LINE, TRUTHS, Form, Place, as_text
 from ..description.settings import Variables
 from ..description.source import REPO
-from ..description.spec import Attachment, Finding
+from ..description.spec import Attachment
 
 VARIABLES = (
     *("nvidia_p2p_repo", "nvidia_p2p_commit", "nvidia_p2p_patches", "nvidia_p2p_options"),

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..description.findings import Finding
 from ..description.reading import ACCOUNT, WORD, Form, Place, as_text
 from ..description.settings import Variables
-from ..description.spec import Finding
 
 HOST_VARIABLES = ("proxmox_host_gpus", "proxmox_host_kernel_options", "proxmox_host_allow_console_gpu")
 CLAIMS = ("proxmox_vm_host", "proxmox_vm_id", "proxmox_vm_gpus")

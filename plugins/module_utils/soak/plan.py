@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import wording
+from ..description.findings import Finding
 from ..description.settings import RESTART, Variables
-from ..description.spec import Finding
 from ..errors import FleetError
 from ..memory.values import count
 from ..serve.journal import Entry, State

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..description.findings import Finding
 from ..description.settings import Variables
-from ..description.spec import Finding
 
 VARIABLES = ("spark_reserve_gib", "spark_drop_page_cache")
 

@@ -7,7 +7,7 @@ import dataclasses
 import json
 from collections.abc import Iterator
 
-from ...module_utils.description.spec import Finding
+from ...module_utils.description.findings import Finding, errors_in
 from .findings import of_hosts
 from .foresight import Foresight
 from .options import add_inventory_options, open_inventory
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     for host, description, found in of_hosts(inventory, foresight):
         services |= {host: list(description.services)} if description else {}
         findings += found
-    ok = not any(finding.level == "error" for finding in findings)
+    ok = not errors_in(findings)
     if arguments.json:
         found_data = list(map(dataclasses.asdict, findings))
         print(json.dumps({"ok": ok, "hosts": services, "findings": found_data, "memory": foresight.data}, indent=2))

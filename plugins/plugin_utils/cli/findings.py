@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ...module_utils.description.findings import Finding, errors_in
 from ...module_utils.description.host import DEFINITIONS, misspelt_variables, read_models
 from ...module_utils.description.reading import shown
 from ...module_utils.description.settings import SETTINGS, read_settings
-from ...module_utils.description.spec import Description, Finding
+from ...module_utils.description.spec import Description
 from ..inventory import candidates, machine
 from ..inventory.hosts import describe_host, plain_variables, serves
 from ..inventory.loader import Inventory
@@ -26,7 +27,7 @@ def of_hosts(inventory: Inventory, foresight: Foresight) -> Iterator[tuple[str, 
         is_node = serves(host, inventory.variables)
         description, mistakes = describe_host(host, inventory.variables) if is_node else (None, [])
         found = [*mistakes, *(foresight.findings(host, description, mistakes) if description else ())]
-        if description and not any(finding.level == "error" for finding in mistakes):
+        if description and not errors_in(mistakes):
             found += candidates.of_host(host, description, inventory.variables)[1]
         found += [*machine.findings(host, variables), *_check_models(host, variables), *_check_peers(host, variables)]
         found += [*misspelt_variables(host, variables), *_hidden(host, inventory)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...module_utils.description.findings import errors_in
 from ...module_utils.description.reading import Place
 from ...module_utils.errors import FleetError
 from ..inventory import endpoints
@@ -20,6 +21,6 @@ def nodes(inventory: Inventory) -> Iterator[tuple[str, str, list[Endpoint]]]:
         description, findings = describe_host(host, inventory.variables)
         plain, unreadable = plain_variables(inventory.variables(host), endpoints.VARIABLES, host)
         address = endpoints.node_address(plain, Place(host, findings=findings))
-        if errors := [str(finding) for finding in (*findings, *unreadable) if finding.level == "error"]:
+        if errors := [str(error) for error in errors_in([*findings, *unreadable])]:
             raise FleetError("\n".join(errors))
         yield host, address, endpoints.of_host(host, address, description)

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...module_utils import records
-from ...module_utils.description.spec import Description, Finding, ModelWant, Settings
+from ...module_utils.description.findings import Finding, errors_in
+from ...module_utils.description.spec import Description, ModelWant, Settings
 from ...module_utils.errors import FleetError, explain
 from ...module_utils.memory.verdict import Verdict
 from ...module_utils.node.facts import Observed
@@ -113,7 +114,7 @@ class Foresight:
 
 def _sound_part(description: Description, mistakes: list[Finding]) -> Description:
     """What was read of a service with a mistake is incomplete, and would draw findings that are not true."""
-    keys = [f"{finding.key}." for finding in mistakes if finding.level == "error"]
+    keys = [f"{finding.key}." for finding in errors_in(mistakes)]
     if any(key.startswith(("vllm_runtimes.", "vllm_profiles.")) for key in keys):
         return dataclasses.replace(description, services={})
     sound = {

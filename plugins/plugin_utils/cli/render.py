@@ -12,6 +12,7 @@ from typing import Any
 
 from ...module_utils import staging
 from ...module_utils.description import nodes
+from ...module_utils.description.findings import errors_in
 from ...module_utils.description.reading import way_out
 from ...module_utils.description.spec import Service, Settings
 from ...module_utils.errors import FleetError
@@ -56,7 +57,7 @@ def render(inventory: Inventory, host: str) -> dict[str, dict[str, Any]]:
     given, unreadable = plain_variables(inventory.variables(host), p2p.INPUTS, host)
     peers, mistakes = p2p.read(host, given)
     findings += [*unreadable, *mistakes]
-    if errors := [str(finding) for finding in findings if finding.level == "error"]:
+    if errors := [str(error) for error in errors_in(findings)]:
         raise FleetError("\n".join(errors))
     print(*(f"warning: {finding}\n" for finding in findings), sep="", end="", file=sys.stderr)
     past = locks.of_host(host, description, inventory)

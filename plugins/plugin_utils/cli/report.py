@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...module_utils import records
+from ...module_utils.description.findings import Finding, errors_in
 from ...module_utils.description.reading import way_out
-from ...module_utils.description.spec import Description, Finding
+from ...module_utils.description.spec import Description
 from ...module_utils.errors import FleetError
 from ...module_utils.node import files
 from ..inventory.hosts import describe_host, plain_variables
@@ -94,7 +95,7 @@ def _summary(host: str, inventory: Inventory) -> str:
         raise FleetError(why)
     if not node.lock:
         raise FleetError(f"{host} has no lock yet. Run site.yml on it first.")
-    if errors := [finding for finding in node.findings if finding.level == "error"]:
+    if errors := errors_in(node.findings):
         raise FleetError(f"{errors[0]} Until that is mended its secrets are unknown, so they could not be kept out.")
     return forum.render(node, privacy.Veil(node.secrets, _private_names(node, inventory)))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...module_utils.adopt.masking import SHORTEST_SECRET, TOKEN
 from ...module_utils.description.environment import is_secret
+from ...module_utils.description.findings import errors_in
 from ...module_utils.description.host import MAX_SERVICES, describe
 from ...module_utils.description.service import NAME
 from ...module_utils.errors import FleetError, redact
@@ -158,7 +159,7 @@ def _objections(entry: Imported) -> list[str]:
     service.pop("api_key", None)
     service.setdefault("model", "noted/already")
     findings = describe("", {"vllm_services": {entry.name: service}}, ".")[1]
-    return [f"To fix: {item.key.split('.', 2)[-1]} {item.message}" for item in findings if item.level == "error"]
+    return [f"To fix: {item.key.split('.', 2)[-1]} {item.message}" for item in errors_in(findings)]
 
 
 def _masked(notes: list[str], reading: Reading) -> list[str]:

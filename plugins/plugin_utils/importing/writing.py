@@ -11,41 +11,12 @@ import yaml
 
 from ...module_utils.description.host import MAX_SERVICES
 from ...module_utils.errors import FleetError
-from ..locks.stored import TEMPLATE
+from ..inventory.snippets import dump
 from .forms.documents import Typed
 from .paste import Imported, free_name, stop_on_clash
-from .service.variables import Vaulted
 
 SERVICES, CACHES = "vllm_services", "vllm_hf_caches"
 BY_HAND = "Import to the screen, and add the services by hand."
-
-
-class _Dumper(yaml.SafeDumper):
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def _text(dumper: _Dumper, text: str) -> yaml.Node:
-    is_template = not isinstance(text, Vaulted) and TEMPLATE.search(text)
-    style = '"' if isinstance(text, Vaulted) or not text.isprintable() else None
-    return dumper.represent_scalar("!unsafe" if is_template else "tag:yaml.org,2002:str", str(text), style)
-
-
-def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
-    is_short = all(re.fullmatch(r"[\w.-]{1,20}", str(item)) for item in items)
-    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_short)
-
-
-_Dumper.add_multi_representer(str, _text)
-_Dumper.add_representer(str, _text)
-_Dumper.add_representer(list, _list)
-
-
-def _dump(value: Any, flow: bool = False) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**9, default_flow_style=flow)
 
 
 def as_yaml(imported: list[Imported]) -> str:
@@ -140,11 +111,11 @@ def _inserted(text: str, key: str, entries: dict[str, Any]) -> str:
     is_filled = isinstance(node, yaml.MappingNode) and bool(node.value)
     if is_filled and node.flow_style:
         at = text.index("{", node.start_mark.index) + 1
-        return f"{text[:at]}{_dump(entries, flow=True).strip()[1:-1]}, {text[at:]}"
+        return f"{text[:at]}{dump(entries, flow=True).strip()[1:-1]}, {text[at:]}"
     if is_filled:
         indent, at = node.value[0][0].start_mark.column, _end(text, node)
     elif key and root.flow_style:
-        return f"{text[: node.start_mark.index]} {_dump(entries, flow=True).strip()}{text[node.end_mark.index :]}"
+        return f"{text[: node.start_mark.index]} {dump(entries, flow=True).strip()}{text[node.end_mark.index :]}"
     elif node is None or (not key and node.start_mark.index == node.end_mark.index):
         at = node.start_mark.index if node else len(text)
     else:  # `{}` or null makes way
@@ -152,7 +123,7 @@ def _inserted(text: str, key: str, entries: dict[str, Any]) -> str:
         start = len(text[:start].rstrip(" "))
         text = text[:start] + "".join(f" {note}" for note in re.findall(r"#[^\r\n]*", text[start:end])) + text[end:]
         at = text.index("\n", start) + 1
-    block = textwrap.indent(_dump(entries), " " * indent)
+    block = textwrap.indent(dump(entries), " " * indent)
     return text[:at] + block.replace("\n", newline) + text[at:]
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from ...module_utils.description import comparisons
 from ...module_utils.description.comparisons import Contest
+from ...module_utils.description.findings import Finding, errors_in
 from ...module_utils.description.reading import Place, shown
-from ...module_utils.description.spec import Description, Finding, Service
+from ...module_utils.description.spec import Description, Service
 from ...module_utils.records import Data
 from .hosts import describe_host, plain_variables
 from .spans import Lookup
@@ -50,7 +51,7 @@ def _field(name: str, contest: Contest, description: Description, lookup: Lookup
     for title, settings in contest.candidates.items():
         here = Place(at.host, f"{at.key}[{title[:80]}]", at.findings)
         described, findings = describe_host(at.host, lookup, {own: settings})
-        if errors := [finding for finding in findings if finding.level == "error"]:
+        if errors := errors_in(findings):
             for error in errors:
                 here.error(f"{error.key.removeprefix(f'vllm_services.{own}.')} {error.message}")
             continue

@@ -11,8 +11,9 @@ from typing import Any
 from ...module_utils import records
 from ...module_utils.description import gateway, nodes
 from ...module_utils.description.attachments import Files
+from ...module_utils.description.findings import Finding, errors_in
 from ...module_utils.description.reading import Place, shown, suggestion
-from ...module_utils.description.spec import Description, Finding, Route, Secrets
+from ...module_utils.description.spec import Description, Route, Secrets
 from ...module_utils.serve.launch import expectation_of
 from . import endpoints
 from .endpoints import Endpoint
@@ -57,8 +58,8 @@ def _gather(hosts: list[str], plain: Plain, describe: Describe, at: Place) -> li
         description, findings = describe(host)
         variables, unreadable = plain(host, endpoints.VARIABLES)
         address = endpoints.node_address(variables, Place(host, findings=findings))
-        if error := next((item for item in (*findings, *unreadable) if item.level == "error"), None):
-            at.error(f"cannot route to {host}, which has a mistake: {error.key}: {error.message}")
+        if errors := errors_in([*findings, *unreadable]):
+            at.error(f"cannot route to {host}, which has a mistake: {errors[0].text}")
             continue
         own = endpoints.of_host(host, address, description)
         found += [(endpoint, description.secrets[endpoint.service.name]) for endpoint in own]
@@ -94,7 +95,7 @@ def _routes(found: list[tuple[Endpoint, Secrets]], at: Place) -> tuple[list[Rout
             Route(endpoint.label, url, names, variable, bool(expected.tools), max(expected.context, 0), expected.skip)
         )
     _require_own_adapters([endpoint for endpoint, _ in found], at)
-    if not routes and not any(finding.level == "error" for finding in at.findings):
+    if not routes and not errors_in(at.findings):
         at.error("has no started service to route to. Add one, or set state: stopped.")
     return routes, keys
 

@@ -9,10 +9,11 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.utils.vars import transform_to_native_types
 
+from ...module_utils.description.findings import Finding, errors_in
 from ...module_utils.description.host import DEFINITIONS, describe, misspelt_variables
 from ...module_utils.description.reading import Place, shown
 from ...module_utils.description.settings import ORDERS, SETTINGS
-from ...module_utils.description.spec import Description, Finding
+from ...module_utils.description.spec import Description
 from . import spans
 from .loader import cause_of
 from .spans import Lookup
@@ -47,7 +48,7 @@ def plain_variables(
 def describe_host(host: str, lookup: Lookup, *on_top: Any) -> tuple[Description, list[Finding]]:
     """`on_top` are further values of vllm_services."""
     description, findings = _describe_own(host, lookup, *on_top)
-    if not any(finding.level == "error" for finding in findings):
+    if not errors_in(findings):
         at = Place(host, "vllm_services", findings)
         description = spans.completed(host, description, lookup, lambda other: _describe_own(other, lookup), at)
         if "vllm_gateway" in lookup(host):
@@ -74,7 +75,7 @@ def _describe_own(host: str, lookup: Lookup, *on_top: Any) -> tuple[Description,
     variables = lookup(host)
     own, findings = plain_variables(variables, (*DEFINITIONS, *SETTINGS, *ORDERS, "vllm_like", "inventory_dir"), host)
     chain = _follow(host, own, lookup, Place(host, "vllm_like", findings))
-    if any(finding.level == "error" for finding in findings):
+    if errors_in(findings):
         return Description(), findings  # whatever else we said would only follow from these
     origin, *followers = reversed(chain)
     merged = {**own, "vllm_services": origin.get("vllm_services")}

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ...module_utils.description.findings import Finding
 from ...module_utils.description.reading import Place, nearest
-from ...module_utils.description.spec import Description, Finding
+from ...module_utils.description.spec import Description
 from ...module_utils.direct_link import wanted as direct_link
 from ...module_utils.driver import wanted as driver
 from ...module_utils.hardware.model import Hardware

@@ -12,8 +12,9 @@ from ansible.errors import AnsibleError
 
 from ...module_utils import records
 from ...module_utils.description import nodes
+from ...module_utils.description.findings import Finding, errors_in
 from ...module_utils.description.reading import Place, shown, suggestion
-from ...module_utils.description.spec import Description, Finding, Secrets, Service
+from ...module_utils.description.spec import Description, Secrets, Service
 from ...module_utils.errors import FleetError
 from ..run import shared
 
@@ -40,8 +41,8 @@ def completed(host: str, own: Description, lookup: Lookup, describe: Describe, a
     services, secrets, attachments, settings = dict(own.services), dict(own.secrets), own.attachments, own.settings
     for other in naming(host, lookup):
         theirs, findings = describe(other)
-        if error := next((finding for finding in findings if finding.level == "error"), None):
-            at.error(f"{other} names this host in its nodes, and has a mistake: {error.key}: {error.message}")
+        if errors := errors_in(findings):
+            at.error(f"{other} names this host in its nodes, and has a mistake: {errors[0].text}")
             continue
         for name, service in theirs.services.items():
             if host not in service.nodes:
@@ -86,7 +87,7 @@ def _index(lookup: Lookup, hosts: tuple[str, ...]) -> dict[str, list[str]]:
 
 def _has(name: str, description: Description, findings: list[Finding]) -> bool:
     """A host with a mistake may have it, and reports that itself."""
-    return name in description.services or any(finding.level == "error" for finding in findings)
+    return name in description.services or bool(errors_in(findings))
 
 
 def _different(ours: Service, theirs: Service, our_secrets: Secrets, their_secrets: Secrets) -> list[str]:

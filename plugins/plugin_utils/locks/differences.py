@@ -10,7 +10,7 @@ from typing import Any
 
 from ...module_utils import records, staging
 from ...module_utils.serve.record import Record
-from . import stored
+from ..inventory import snippets
 from .lock import Lock
 
 # What bears on speed, the weightiest first. All else follows.
@@ -73,7 +73,7 @@ def inventory_edit(now: dict[str, Record], wanted: dict[str, Record]) -> str:
     """The keys of vllm_services that turn `now` into `wanted`. Empty if only pins differ, which the lock holds."""
     edits = {name: dict(_edit(now.get(name), record)) for name, record in wanted.items()}
     edits = {name: edit for name, edit in edits.items() if edit}
-    return stored.to_inventory({"vllm_services": edits}) if edits else ""
+    return snippets.dump({"vllm_services": edits}) if edits else ""
 
 
 def _edit(now: Record | None, wanted: Record) -> Iterator[tuple[str, Any]]:

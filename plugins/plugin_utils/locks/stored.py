@@ -16,7 +16,6 @@ from ...module_utils.errors import FleetError
 T = TypeVar("T")
 LARGEST = 20_000_000
 CONFLICT = re.compile(r"^(<{7}|>{7}) ", re.MULTILINE)
-TEMPLATE = re.compile(r"\{[{%#]|^#jinja2:")
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
@@ -51,22 +50,7 @@ def read(path: Path, kind: Kind, shape: type[T], validate: Callable[[T], None] =
 def text(value: Any, kind: Kind) -> str:
     data = records.dump(value)
     data["format"] = data.pop("format")  # last, because YAML that is cut short is often still YAML
-    return kind.header + to_yaml(data)
-
-
-def to_yaml(data: Any) -> str:
-    return str(yaml.dump(data, Dumper=DUMPER, sort_keys=False, allow_unicode=True, width=1000))
-
-
-def to_inventory(data: Any) -> str:
-    """For lines that a user is to paste: what looks like a template must not become one."""
-    return str(yaml.dump(data, Dumper=_InventoryDumper, sort_keys=False, allow_unicode=True, width=1000))
-
-
-class _InventoryDumper(yaml.SafeDumper):
-    def represent_data(self, data: Any) -> yaml.Node:
-        is_template = isinstance(data, str) and TEMPLATE.search(data)
-        return self.represent_scalar("!unsafe", data) if is_template else super().represent_data(data)
+    return kind.header + str(yaml.dump(data, Dumper=DUMPER, sort_keys=False, allow_unicode=True, width=1000))
 
 
 def _parse(source: str, kind: Kind) -> Any:

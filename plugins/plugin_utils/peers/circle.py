@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ...module_utils import records
+from ...module_utils.description.findings import valid
 from ...module_utils.description.host import read_models
 from ...module_utils.errors import FleetError, explain
 from ...module_utils.node.facts import Observed
 from ..inventory.hosts import plain_variables
 from ..locks import lock
 from ..run import shared
-from ..tasks.action import Action, valid
+from ..tasks.action import Action
 from .terms import VARIABLES, Terms, read_terms
 
 STAGING = "staging"  # the hosts that have staged in this run, with their models. One that has failed may still give.

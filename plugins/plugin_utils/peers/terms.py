@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...module_utils.description.findings import Finding
 from ...module_utils.description.reading import TRUTHS, WORD, Form, way_out
 from ...module_utils.description.settings import Variables
-from ...module_utils.description.spec import Finding
 
 VARIABLES = ("vllm_peers", "vllm_peer_ports", "vllm_offline")
 PORTS = Form(r"[0-9]{1,5}(-[0-9]{1,5})?", 'a port or a range of them, such as "7600-7619"')

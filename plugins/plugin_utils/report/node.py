@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...module_utils import records
-from ...module_utils.description.spec import Description, Finding
+from ...module_utils.description.findings import Finding
+from ...module_utils.description.spec import Description
 from ...module_utils.doctor.report import Diagnosis
 from ...module_utils.errors import FleetError, explain
 from ..locks import lock, measurements, seen

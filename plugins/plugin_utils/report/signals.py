@@ -122,7 +122,7 @@ def _doctor(node: Node, note: Note) -> Signal:
 def _check(node: Node) -> Signal:
     # A lock that cannot be read is told once, as a damaged file.
     findings = [item for item in node.findings if item.key != "lock" or "lock" not in node.damage]
-    items = [Item("bad" if item.level == "error" else "warn", f"{item.key}: {item.message}") for item in findings]
+    items = [Item("bad" if item.level == "error" else "warn", item.text) for item in findings]
     errors = sum(item.level == "bad" for item in items)
     word = words.count(errors, "error") if errors else words.count(len(items), "warning") if items else "clean"
     return Signal(worst([item.level for item in items]), word, sorted(items, key=lambda item: item.level))

@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ...module_utils.description.findings import Finding
 from ...module_utils.description.reading import Place, nearest
 from ...module_utils.description.settings import Variables
-from ...module_utils.description.spec import Finding
 from ...module_utils.node.facts import Observed
 from ...module_utils.node.gpus import MIB, Gpu
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ...module_utils import staging
 from ...module_utils.cuda.architectures import numbers
+from ...module_utils.description.findings import Finding
 from ...module_utils.description.reading import Place
-from ...module_utils.description.spec import Description, Finding
+from ...module_utils.description.spec import Description
 from ...module_utils.memory import fit, options, shape
 from ...module_utils.node.facts import Observed
 from ...module_utils.node.gpus import in_order

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ...module_utils.measure import ranking
 from ...module_utils.measure.ranking import Placed
 from ...module_utils.measure.results import Comparison, Metric
-from ..locks import stored
+from ..inventory import snippets
 from . import table
 
 METRICS: tuple[Metric, ...] = ("decode", "prefill", "ttft", "throughput")
@@ -62,4 +62,4 @@ def _advice(service: str, measured: list[Placed]) -> Iterator[str]:
     if "model" in first.settings:
         yield "Unless served-model-name is set, clients must then ask for the new model's name."
     yield f"To use {first.name}, merge this into the inventory, and run site.yml:"
-    yield stored.to_inventory({"vllm_services": {service: first.settings}}).rstrip()
+    yield snippets.dump({"vllm_services": {service: first.settings}}).rstrip()

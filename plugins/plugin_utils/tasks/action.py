@@ -14,8 +14,9 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.vars import transform_to_native_types
 
 from ...module_utils import records
+from ...module_utils.description.findings import Finding, errors_in, valid
 from ...module_utils.description.settings import ORDERS, SETTINGS, read_orders, read_settings
-from ...module_utils.description.spec import Description, Finding, Orders, Settings
+from ...module_utils.description.spec import Description, Orders, Settings
 from ...module_utils.errors import FleetError, explain
 from ...module_utils.node.facts import Observed
 from ...module_utils.serve.journal import Entry
@@ -131,9 +132,9 @@ class Action(ActionBase):
 
         found = review(self.host, self.description, pins, machine, proven).findings
         findings = [finding for name in changing for finding in found[name]]
-        if errors := [f"{finding.key}: {finding.message}" for finding in findings if finding.level == "error"]:
+        if errors := [error.text for error in errors_in(findings)]:
             raise FleetError("\n".join([*errors, "If this runtime can do more, set check: warn on the service."]))
-        for text in (f"{finding.key}: {finding.message}" for finding in findings if is_resolved):
+        for text in (finding.text for finding in findings if is_resolved):
             if shared.is_first("warned", [self.host, text]):
                 self.warn(text)
 
@@ -164,12 +165,6 @@ class Action(ActionBase):
     def change(self, title: str, before: str, after: str) -> list[Result]:
         shown = self._task.diff and before != after
         return [{"before_header": title, "after_header": title, "before": before, "after": after}] if shown else []
-
-
-def valid(value: T, findings: list[Finding]) -> T:
-    if errors := [f"{finding.key}: {finding.message}" for finding in findings if finding.level == "error"]:
-        raise FleetError("\n".join(errors))
-    return value
 
 
 class _Templated(Mapping[str, Any]):

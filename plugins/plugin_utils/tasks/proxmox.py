@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 
 from ansible.errors import AnsibleConnectionFailure
 
+from ...module_utils.description.findings import Finding, valid
 from ...module_utils.description.reading import suggestion
 from ...module_utils.description.settings import read_settings
-from ...module_utils.description.spec import Finding, Settings
+from ...module_utils.description.spec import Settings
 from ...module_utils.errors import FleetError
 from ...module_utils.proxmox import wanted
 from ..inventory.hosts import plain_variables
 from ..run import shared
-from .action import Action, Result, valid
+from .action import Action, Result
 
 T = TypeVar("T")
 CUT_OFF = "cut-off"  # the hypervisor that a guest could not reach

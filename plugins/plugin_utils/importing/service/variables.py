@@ -8,14 +8,11 @@ from dataclasses import dataclass, field
 from ....module_utils.adopt.masking import holds_secret
 from ....module_utils.description.environment import NAME, is_secret
 from ....module_utils.serve.launch import CACHES, KEYS_VARIABLE, OFFLINE, SYSTEM_PATH
+from ...inventory.snippets import Vaulted
 from ..found import is_known, lacking, unknown, with_tilde
 
 HUB_TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 OF_THE_OLD_RUNTIME = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV")
-
-
-class Vaulted(str):
-    """A reference to a vault variable: the one kind of text that Ansible is meant to template."""
 
 
 @dataclass

@@ -1,0 +1,42 @@
+"""YAML that goes into a user's inventory, where what looks like a template must not become one."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import yaml
+
+TEMPLATE = re.compile(r"\{[{%#]|^#jinja2:")
+
+
+class Vaulted(str):
+    """A reference to a vault variable: the one kind of text that Ansible is meant to template."""
+
+
+class _Dumper(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _text(dumper: _Dumper, text: str) -> yaml.Node:
+    is_template = not isinstance(text, Vaulted) and TEMPLATE.search(text)
+    style = '"' if isinstance(text, Vaulted) or not text.isprintable() else None
+    return dumper.represent_scalar("!unsafe" if is_template else "tag:yaml.org,2002:str", str(text), style)
+
+
+def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
+    is_short = all(re.fullmatch(r"[\w.-]{1,20}", str(item)) for item in items)
+    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_short)
+
+
+_Dumper.add_multi_representer(str, _text)
+_Dumper.add_representer(str, _text)
+_Dumper.add_representer(list, _list)
+
+
+def dump(value: Any, flow: bool = False) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**9, default_flow_style=flow)
