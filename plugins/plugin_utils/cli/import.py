@@ -14,6 +14,7 @@ from ..importing.found import MAX_BYTES
 from ..importing.repair import damage
 
 HELP = "Turn a pasted launch into inventory: a command, a script, a Compose file, a unit or a recipe."
+HIDES = "Changed: the file now has vllm_services, which hides any that a group gives this host."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
         is_first = not host_file.has_services(arguments.into)
         imported = host_file.add(arguments.into, imported)
         for entry in imported[:is_first]:
-            entry.notes.append("Changed: the file now has vllm_services, which hides any that a group gives this host.")
+            entry.notes.append(HIDES)
+            entry.general_notes.append(HIDES)
     if arguments.json:
         more = ("name", "service", "notes", "secrets")
         print(json.dumps([entry.pasted | {key: getattr(entry, key) for key in more} for entry in imported], indent=2))
@@ -40,15 +42,21 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.into:
         sys.stdout.write(writing.as_yaml(imported))
         sys.stdout.flush()
-    for note in dict.fromkeys(note for entry in imported for note in entry.notes):
-        about = [entry.name for entry in imported if note in entry.notes]
-        print(f"{'each service' if len(about) == len(imported) > 1 else ', '.join(about)}: {note}", file=sys.stderr)
+    _print_notes(imported)
     if any(entry.secrets for entry in imported):
         print(host_file.VAULT_ADVICE, file=sys.stderr)
     if arguments.into:
         names = ", ".join(entry.name for entry in imported)
         print(f"Added {names} to {arguments.into}." if names else f"{arguments.into} has all of this already.")
     return 0
+
+
+def _print_notes(imported: list[paste.Imported]) -> None:
+    general = [note for entry in imported for note in entry.general_notes]
+    for note in dict.fromkeys([*general, *(note for entry in imported for note in entry.notes)]):
+        names = [entry.name for entry in imported if note in entry.notes]
+        about = "each service" if len(names) == len(imported) > 1 else ", ".join(names)
+        print(note if note in general else f"{about}: {note}", file=sys.stderr)
 
 
 def _text(name: str) -> str:

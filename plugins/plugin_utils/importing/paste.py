@@ -42,6 +42,7 @@ def read(text: str, name: str = "", runtime: Any = None) -> list[Imported]:
         causes = [note for note in reading.notes if note.startswith(("Not carried over", "Left out: a container"))]
         raise FleetError("\n".join([NO_LAUNCH, *_masked(causes[:5], reading)]))
     imported[0].notes[:0] = reading.notes
+    imported[0].general_notes = _masked(list(reading.notes), reading)
     for entry in imported:
         entry.notes = _masked([*entry.notes, *_objections(entry)], reading)
     return imported

@@ -28,6 +28,11 @@ def test_inventory_goes_to_the_output_and_notes_beside_it(run):
     assert "m: Guessed: the runtime" in errors
 
 
+def test_a_note_about_the_whole_paste_names_no_service(run):
+    errors = run("import", paste=f"{PASTE}\n{PASTE}\nvllm serve org/other --port 9001")[2]
+    assert "Left out: a launch that the paste repeats." in errors.splitlines()
+
+
 @pytest.mark.parametrize(
     ("given", "runtime"), [("mine", "mine"), ("a/b:1", {"image": "a/b:1"}), ("vllm==1.0", {"wheel": "vllm==1.0"})]
 )

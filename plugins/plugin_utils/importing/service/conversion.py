@@ -31,6 +31,7 @@ class Imported:
     secrets: list[str] = field(default_factory=list)  # the vault variables that it refers to
     pasted: dict[str, Any] = field(default_factory=dict)  # model, image, args and env, as the paste has them
     hub_caches: list[str] = field(default_factory=list)  # for vllm_hf_caches
+    general_notes: list[str] = field(default_factory=list)  # those of the notes that are about no one service
 
 
 def convert(name: str, given: Arguments, scope: Scope, runtime: Any, secrets: set[str]) -> Imported:
