@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 TIME = "%Y-%m-%dT%H:%M:%SZ"
+MIB, GIB = 1 << 20, 1 << 30
 
 
 def size(count: float) -> str:
@@ -26,6 +27,10 @@ def timestamp(seconds: float | None = None) -> str:
 
 def transfer(done: int, total: int, rate: float) -> str:
     return f"{size(done)} of {size(total)} at {size(rate)}/s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(names: list[str], most: int = 5) -> str:

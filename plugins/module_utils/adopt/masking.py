@@ -12,8 +12,9 @@ from ..description.environment import has_credentials, is_secret
 MASK = "https://user:masked-secret@masked"  # whoever reads it takes it for a secret, under any name
 SECRET_FLAGS = ("api-key", "hf-token")
 SHORTEST_SECRET = 8  # a shorter one, such as `vllm`, may turn up elsewhere by chance
+TOKEN_START = r"(?:(?:sk|nvapi|gh[pousr]|github_pat|glpat)[-_]|AKIA|eyJ)"  # AWS's, and a JSON Web Token's
 TOKEN = re.compile(
-    r"\b(?:hf_[A-Za-z0-9]{20,}|(?:sk|nvapi|ghp|glpat)[-_][\w-]{20,}"
+    rf"\b(?:hf_[A-Za-z0-9]{{20,}}|AKIA[0-9A-Z]{{16}}|{TOKEN_START}[\w-]{{20,}}(?:\.[\w-]+){{0,2}}"
     r"|(?i:(?:authorization|api-key)=[^,]{8,}|Bearer[ ][\w.~+/=-]{8,}))"  # in a list of headers
 )
 # Not eos_token and its kin.

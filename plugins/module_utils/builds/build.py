@@ -16,9 +16,10 @@ from ..node import apt, files, processes
 from ..node.layout import Node
 from ..runtimes import package_set, torch_family, tree, uv
 from ..runtimes.pins import EnvironmentPin
+from ..wording import GIB
 from . import plan, wheels, workshop
 
-MEMORY_PER_JOB, MEMORY_PER_NVCC = 3 * processes.GIB, 6 * processes.GIB
+MEMORY_PER_JOB, MEMORY_PER_NVCC = 3 * GIB, 6 * GIB
 DISK, DISK_WITH_CUDA = 5_000_000_000, 30_000_000_000  # torch's CUDA build is unpacked three times
 CCACHE_LINKS = Path("/usr/lib/ccache")  # named as the compilers are
 METADATA = "import sys; from setuptools import build_meta; build_meta.prepare_metadata_for_build_wheel(sys.argv[1])"

@@ -14,9 +14,10 @@ from ..errors import FleetError, redact
 from ..node import commands, files, headroom, processes
 from ..node.layout import Layout, Node, own_scope
 from ..runtimes import uv
+from ..wording import GIB
 from .output import Reader
 
-MEMORY_RESERVE = 4 * processes.GIB
+MEMORY_RESERVE = 4 * GIB
 MARK = "VLLM_FLEET_BUILD"  # a variable that every process of a build inherits
 CCACHE = {
     "CCACHE_MAXSIZE": "20G",

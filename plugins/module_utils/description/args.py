@@ -113,7 +113,9 @@ def _typed(flag: str, value: Any, at: Place) -> Any:
         if isinstance(value, (dict, list)):
             at.error(f"takes one value, not {kind_of(value)}.")
             return None
-        return _number(value) if kind == "number" else value
+        if kind == "number":
+            return _number(value)
+        return value if isinstance(value, (str, bool)) else at.text(value) or None
     if kind in LIST_KINDS or (kind is None and isinstance(value, list)):
         return _items(flag, value, at)
     if isinstance(value, str) and kind:

@@ -10,7 +10,10 @@ from ..errors import FleetError
 from .reading import Place, kind_of
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-SECRET_NAME = re.compile(r"((?<!PER_)TOKEN|KEY|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|_PASS|_PAT|_AUTH)$", re.I)
+SECRET_NAME = re.compile(
+    r"((?<!PER_)TOKEN|KEY(_ID)?|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|_PASS|_PAT|_AUTH)$",
+    re.I,
+)
 CREDENTIALS = re.compile(
     r"(?<!ssh)://[^/@\s\"]+@"  # in ssh://git@host the user is no secret
     r"|://[^/@\s:\[\"]*:(?![0-9]+(?:[/\"]|$))[^@\s\"]{0,500}@"  # a password may hold a slash
@@ -39,7 +42,7 @@ def read_env(value: Any, at: Place) -> dict[str, str | None]:
             (at / name).error(f"should be text, not {kind_of(item)}. Put it in quotes.")
         elif name in (architectures.TORCH, architectures.FLASHINFER) and item is not None:
             env[name] = _architectures(name, str(item), at / name)
-        elif SECRET_NAME.search(name) and item is not None and not isinstance(item, bool):
+        elif (SECRET_NAME.search(name) and type(item) in (int, float)) or ("VERSION" in name and type(item) is float):
             env[name] = (at / name).text(item)
         else:
             env[name] = None if item is None else str(int(item) if isinstance(item, bool) else item)

@@ -179,6 +179,10 @@ def way_out(name: str, known: Collection[str]) -> str:
     return suggestion(name, known) or (f" Use one of: {', '.join(map(shown, known))}." if known else "")
 
 
+def no_such_host(name: str, hosts: Collection[str]) -> str:
+    return f"{shown(name)} is not a host of the inventory.{way_out(name, hosts)}"
+
+
 def as_text(value: Any) -> Any:
     """For keys where a whole number means just its digits."""
     return str(value) if type(value) is int else value

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import ipaddress
 from typing import Any
 
+from ..node.ports import is_loopback
 from . import flags, nodes
 from .args import to_argv
 from .container import to_container
@@ -53,7 +53,7 @@ def build_service(name: str, runtime: Runtime, pieces: list[Piece], at: Place) -
         (at / "args").error(f"has a flag whose value is longer than {MAX_TEXT} bytes. Shorten it.")
     _warn_of_idle_nulls(pieces, at / "args")
     state, spanned = merged.get("state", "started"), merged.get("nodes", [])
-    if state == "started" and "api_key" not in merged and not _is_loopback(host) and not args.get("headless"):
+    if state == "started" and "api_key" not in merged and not is_loopback(host) and not args.get("headless"):
         (at / "args.host").warn("lets anyone who can reach the node use the server. Set api_key.")
     service = Service(
         name=name,
@@ -94,10 +94,3 @@ def _warn_of_idle_nulls(pieces: list[Piece], at: Place) -> None:
     for flag, _ in pairs:
         if flag not in given and flags.KINDS.get(flag) in ("switch", "bare"):
             (at / flag).warn(f"has no value, so it is left out. Write {flag}: true to switch it on.")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

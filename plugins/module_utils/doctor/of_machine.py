@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from .. import wording
 from ..hardware.model import Card
-from ..node.processes import GIB
+from ..wording import GIB
 from .causes import Finding
 from .evidence import Evidence
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from .. import wording
-from ..health.client import is_loopback
-from ..node.processes import GIB
+from ..node.ports import is_loopback
 from ..spark import reserve
+from ..wording import GIB
 from .causes import Finding
 from .evidence import Evidence, Server
 

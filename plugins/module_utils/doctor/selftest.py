@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from .. import wording
 from ..cuda import architectures
 from ..errors import FleetError
 from ..hardware import facts
@@ -129,7 +130,7 @@ def _memory(node: Node, entry: Entry, hardware: Hardware) -> str:
     pids = {process.pid for process in server_processes(name, statuses[name].pid)} if name in statuses else set()
     if not (held := [tenant for tenant in gpus.tenants() if tenant.pid in pids]):
         raise Failed("nvidia-smi lists none of its processes")
-    return f"nvidia-smi shows it on {len({tenant.gpu_uuid for tenant in held})} GPU(s)"
+    return f"nvidia-smi shows it on {wording.count(len({tenant.gpu_uuid for tenant in held}), 'GPU')}"
 
 
 def _container(entry: Entry, hardware: Hardware) -> str:
@@ -140,7 +141,7 @@ def _container(entry: Entry, hardware: Hardware) -> str:
     cards = [path for path in given if re.fullmatch(r"/dev/nvidia\d+", path)]
     if not given >= {"/dev/nvidiactl", "/dev/nvidia-uvm"} or len(cards) < len(own):
         raise Failed(f"a daemon-reload would take its GPUs: by name it has only {', '.join(sorted(given)) or 'none'}")
-    return f"it sees {len(listed)} GPU(s), and has their device files by name, which a daemon-reload leaves alone"
+    return f"it sees {wording.count(len(listed), 'GPU')}, with device files by name, which a daemon-reload leaves alone"
 
 
 def _kernel(entry: Entry) -> str:
@@ -160,7 +161,8 @@ def _kernel(entry: Entry) -> str:
             count = commands.run([*as_server, "./square"], launch.env, Path(folder), timeout=120)
         except commands.CommandError as error:
             raise (Skipped if "out of memory" in error.output else Failed)(f"it compiled, and then: {error}") from None
-    return f"compiled for {launch.env[architectures.FLASHINFER]}, it computed correctly on {count.strip()} GPU(s)"
+    cards = wording.count(int(count), "GPU")
+    return f"compiled for {launch.env[architectures.FLASHINFER]}, it computed correctly on {cards}"
 
 
 def _page_cache(node: Node, name: str) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from xml.etree import ElementTree
 
+from ..wording import MIB
 from .model import Card, Link
 
-MIB = 1 << 20
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 CARD_FIELDS = (
     *("index", "uuid", "name", "pci.bus_id", "compute_cap", "driver_version", "persistence_mode"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import http.client
-import ipaddress
 import json
 import re
 import ssl
@@ -16,6 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..errors import redact
+from ..node.ports import is_loopback
 from .hangup import Hangup, hang_up
 from .outcomes import Failed, Unreachable
 from .text import excerpt
@@ -152,10 +152,3 @@ def _reason(path: str, error: Exception) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"has a certificate that is not trusted ({error.verify_message}); name its CA in SSL_CERT_FILE"
     return f"gave no reply to {path}: {excerpt(getattr(error, 'strerror', '') or str(error))}"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -14,13 +14,14 @@ from ..errors import FleetError
 from ..node import commands, docker, files, headroom, processes
 from ..node.layout import Node
 from ..runtimes import tree
+from ..wording import GIB
 from . import additions, buildkit, context, image
 from .dockerfile import Dockerfile
 from .pin import ImagePin
 
 # Free memory and disk. A Dockerfile may compile; additions only unpack.
-FOR_DOCKERFILE = (7 * processes.GIB, 5_000_000_000)
-FOR_ADDITIONS = (4 * processes.GIB, 1_000_000_000)
+FOR_DOCKERFILE = (7 * GIB, 5_000_000_000)
+FOR_ADDITIONS = (4 * GIB, 1_000_000_000)
 
 
 def resolve(node: Node, pin: ImagePin) -> ImagePin:

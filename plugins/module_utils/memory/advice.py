@@ -7,11 +7,12 @@ import math
 from collections.abc import Iterator
 
 from ..cuda.architectures import numbers
+from ..wording import GIB
 from . import overhead
 from .layers import Attention
 from .options import LANGUAGE_MODEL_ONLY, Options
 from .sizing import Sizing
-from .values import GIB, Unclear, gib
+from .values import Unclear, gib
 from .verdict import Candidate, Problem
 
 # How far the estimate may be off: a part of the cache, and at least what two starts of one command can differ by.

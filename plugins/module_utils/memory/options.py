@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..description.spec import Service
-from ..node.gpus import Gpu
-from ..serve.jit import DEFAULT_SHARE
+from ..node.gpus import DEFAULT_SHARE, Gpu
+from ..wording import GIB
 from . import families
 from .shape import Shape
-from .values import GIB, count, fraction, mapping
+from .values import count, fraction, mapping
 
 Version = tuple[int, ...]
 

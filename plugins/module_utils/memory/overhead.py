@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from ..wording import GIB
 from .options import GRAPHS_COUNTED, LEAN_SAMPLER, Options
 from .shape import Shape
-from .values import GIB, count
+from .values import count
 
 RESERVED = 450 << 20  # nvidia-smi's total is this much above CUDA's
 CONTEXT = GIB // 2  # CUDA's own, taken before vLLM measures anything, so outside its share

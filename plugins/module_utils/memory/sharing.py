@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..node.gpus import Gpu
+from ..wording import GIB
 from . import overhead
 from .options import Options
 from .sizing import Sizing
-from .values import GIB, gib
+from .values import gib
 from .verdict import Problem
 
 HOST = "the host's memory"

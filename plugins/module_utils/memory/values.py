@@ -7,8 +7,8 @@ from typing import Any
 
 from ..description.args import amount
 from ..records import Data
+from ..wording import GIB
 
-GIB = 1 << 30
 LARGEST = 1 << 50
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from ..models import selection
 from ..models.pin import ENTRY, ModelPin
 from ..records import Data
+from ..wording import GIB
 from .layers import depth_of
 from .options import Options
 from .shape import Shape
-from .values import GIB, Unclear, count, fraction, mapping, sequence
+from .values import Unclear, count, fraction, mapping, sequence
 
 FORMATS = ("model*.safetensors mtp*.safetensors", "*.safetensors", "*.bin", "*.pt")
 # What is left of 16-bit layers that vLLM quantizes while it loads them.

@@ -11,7 +11,8 @@ from .. import records
 from ..hardware import facts, kernel, readout, smi
 from ..hardware.model import Card, Hardware
 from ..p2p import proof
-from . import docker, files, gpus, processes
+from ..wording import GIB
+from . import docker, files, gpus
 from .gpus import Gpu
 from .layout import SYSTEM_HOME, SYSTEM_USER, Node
 
@@ -81,7 +82,7 @@ def observe(node: Node, hardware: Hardware | None = None) -> Observed:
         python=".".join(platform.python_version_tuple()[:2]),
         cpu=hardware.cpu.model,
         cores=os.cpu_count() or 0,
-        memory_gib=round(hardware.memory / processes.GIB),
+        memory_gib=round(hardware.memory / GIB),
         driver=driver.version,
         driver_module_sha256=driver.module_sha256 if hardware.cards else "",
         cuda=driver.cuda,

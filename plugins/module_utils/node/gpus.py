@@ -11,7 +11,7 @@ from ..hardware import readout, smi
 from ..hardware.model import Card
 from . import commands, files
 
-MIB = readout.MIB
+DEFAULT_SHARE = 0.92  # of a GPU's memory, in vLLM 0.33.0; from 0.34.0 it may take all
 UNIFIED_MEMORY_GPUS = ("GB10",)  # the DGX Spark's
 MODULE_VERSION = Path("/sys/module/nvidia/version")
 

@@ -11,10 +11,11 @@ from dataclasses import replace
 
 from ..artifacts import Progress
 from ..errors import FleetError
+from ..wording import GIB
 from . import files, pressure, processes
 from .layout import Node
 
-AMPLE = 8 * processes.GIB
+AMPLE = 8 * GIB
 FRUGAL = {"HF_HUB_DISABLE_XET": "1", "UV_CONCURRENT_DOWNLOADS": "2", "UV_CONCURRENT_INSTALLS": "1"}
 
 

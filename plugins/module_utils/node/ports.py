@@ -69,3 +69,10 @@ def _overlap(host: str, address: str) -> bool:
     if host in EVERY_ADDRESS or address in EVERY_ADDRESS:
         return True
     return address in {entry[4][0] for entry in socket.getaddrinfo(host, None)}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

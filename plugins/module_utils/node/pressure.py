@@ -13,8 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .. import wording
+from ..wording import GIB
 from . import processes
-from .processes import GIB
 
 SAMPLE_SECONDS = 0.1
 WINDOW_SECONDS = 1.0

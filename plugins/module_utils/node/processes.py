@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PROC = Path("/proc")
-GIB = 1 << 30
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,12 @@ from ..node.layout import Node
 from ..serve import trial
 from ..serve.launch import UNIT_PREFIX, Launch
 from ..serve.revisions import account
+from ..wording import GIB
 from .proof import Proof
 from .tuning import ENABLED, NCCL_CHOICES
 
 CONTAINER = UNIT_PREFIX + "p2p.proof"  # no service's name has a dot
-MEMORY_PER_PROCESS = 2 * processes.GIB
+MEMORY_PER_PROCESS = 2 * GIB
 IMPORT_SECONDS = 300
 MARK = "VLLM_FLEET_PROOF"  # a variable that finds every process again, orphans too
 

@@ -18,10 +18,11 @@ from ..node import apt, files, processes
 from ..node.layout import Node
 from ..runtimes import tree
 from ..serve.downtime import paused
+from ..wording import GIB
 from . import dkms, preflight, proof, state
 from .wanted import Want
 
-MEMORY_PER_JOB = processes.GIB
+MEMORY_PER_JOB = GIB
 DISK = 3_000_000_000  # the objects carry debugging information until DKMS strips them
 COMPILED = re.compile(r"^.{0,30}\b(CC|CXX|CONFTEST)\b", re.MULTILINE)
 

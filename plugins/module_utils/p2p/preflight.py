@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ..errors import FleetError
 from ..hardware.model import Hardware
+from ..wording import MIB
 
-MIB = 1 << 20
 UNRESIZED_BAR = 256 * MIB
 
 

@@ -9,11 +9,10 @@ from ..cuda import architectures
 from ..cuda.variables import FOLDER, variables
 from ..errors import FleetError
 from ..node.facts import Observed
-from ..node.gpus import Gpu, chosen
+from ..node.gpus import DEFAULT_SHARE, Gpu, chosen
 
 JOB_GIB = 8  # nvcc takes 3 to 8 for one of FlashInfer's files (flashinfer-ai/flashinfer#3634)
 SERVER_GIB = 8  # the server's own processes, and the system
-DEFAULT_SHARE = 0.92  # vLLM 0.33.0's; from 0.34.0 it may take all
 MOST_JOBS = 8  # a container sees all of its host's memory, and a node may have several servers
 MOST_JOBS_UNIFIED = 2  # other models may take what this one leaves, and running out freezes the host
 

@@ -13,6 +13,7 @@ from ..errors import FleetError
 from ..node import docker, files, gpus, ports, processes
 from ..node.layout import Node
 from ..ranks import wire
+from ..wording import GIB
 from . import foreign, journal
 from .changes import Changes
 from .journal import Entry
@@ -22,7 +23,6 @@ from .startup import server_processes
 from .supervisors.base import Supervisor
 
 OVERRIDING = re.compile(r"^\s*(ExecStart|Environment|EnvironmentFile)\s*=", re.MULTILINE)
-USUAL_SHARE = 0.9
 ROOM_FOR_CACHES = 100_000_000
 
 
@@ -66,7 +66,7 @@ def check(
 def overbooked(gpu: gpus.Gpu, share: float, foreign_memory: int, host_memory: int) -> bool:
     """Sharing a GPU is fine as long as vLLM's own part is free. A desktop's small part is vLLM's to judge."""
     total = gpu.memory or host_memory
-    return foreign_memory > max(total * (1 - share), processes.GIB)
+    return foreign_memory > max(total * (1 - share), GIB)
 
 
 def missing_parts(node: Node, entry: Entry) -> list[str]:
@@ -171,9 +171,12 @@ def _on_gpus(launch: Launch, own_pids: set[int]) -> list[tuple[foreign.Foreign, 
     for gpu in gpus.chosen(gpus.present(), launch.gpus):
         here = [tenant for tenant in others if tenant.gpu_uuid == gpu.uuid]
         if overbooked(
-            gpu, launch.gpu_share or USUAL_SHARE, sum(tenant.memory for tenant in here), processes.memory("MemTotal")
+            gpu,
+            launch.gpu_share or gpus.DEFAULT_SHARE,
+            sum(tenant.memory for tenant in here),
+            processes.memory("MemTotal"),
         ):
             for tenant in here:
-                if tenant.memory > processes.GIB and (holder := foreign.owning(tenant.pid)):
+                if tenant.memory > GIB and (holder := foreign.owning(tenant.pid)):
                     found.append((holder, f"{wording.size(tenant.memory)} of GPU {gpu.index}"))
     return found

@@ -12,11 +12,12 @@ from pathlib import Path
 from .. import records
 from ..node import commands, files, processes
 from ..node.layout import Node, own_scope
+from ..wording import GIB
 from .launch import Launch
 from .revisions import account
 
-MEMORY_CAP = 3 * processes.GIB  # importing vLLM takes about half of it
-HEADROOM = MEMORY_CAP + 2 * processes.GIB
+MEMORY_CAP = 3 * GIB  # importing vLLM takes about half of it
+HEADROOM = MEMORY_CAP + 2 * GIB
 TIMEOUT = 300
 BLIND = {"CUDA_VISIBLE_DEVICES": "", "VLLM_TARGET_DEVICE": "cpu"}
 FILE_OPTIONS = ("-v", "--volume", "--mount", "--user", "-w", "--workdir")  # flags can name files in the container

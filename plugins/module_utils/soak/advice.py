@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ..node.processes import GIB
-from ..wording import size
+from ..wording import GIB, size
 from .readings import FLOOR, decline
 from .story import Story
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from .. import wording
 from ..measure.results import Reading
 from ..node import pressure
-from ..node.processes import GIB
+from ..wording import GIB
 
 # Under the 3 GB at which a Spark can rest. The server's step goes on after a cancellation, so a fall counts early.
 LIMITS = pressure.Limits(floor=2 * GIB, floor_when_falling_fast=6 * GIB)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from ..description.spec import Service
-from ..serve.jit import DEFAULT_SHARE
+from ..node.gpus import DEFAULT_SHARE
 
 SHARE = "gpu-memory-utilization"
 Level = Literal["error", "warning"]

@@ -8,7 +8,8 @@ import json
 from collections.abc import Iterator
 
 from ...module_utils.description.findings import Finding, errors_in
-from .findings import of_hosts
+from ...module_utils.wording import count
+from .findings import of_hosts, unread_files
 from .foresight import Foresight
 from .options import add_inventory_options, open_inventory
 
@@ -25,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     inventory = open_inventory(arguments)
     foresight = Foresight(inventory, arguments.offline)
     services: dict[str, list[str]] = {}
-    findings: list[Finding] = []
+    findings = list(unread_files(inventory))
     for host, description, found in of_hosts(inventory, foresight):
         services |= {host: list(description.services)} if description else {}
         findings += found
@@ -50,10 +51,6 @@ def _report(findings: list[Finding], services: dict[str, list[str]]) -> Iterator
         yield "No host has vllm_services or vllm_like, so site.yml would serve nothing."
     levels = [level for level, _, _ in hosts]
     yield (
-        f"{_count(sum(map(len, services.values())), 'service')} on {_count(len(services), 'host')}: "
-        f"{_count(levels.count('error'), 'error')}, {_count(levels.count('warning'), 'warning')}."
+        f"{count(sum(map(len, services.values())), 'service')} on {count(len(services), 'host')}: "
+        f"{count(levels.count('error'), 'error')}, {count(levels.count('warning'), 'warning')}."
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

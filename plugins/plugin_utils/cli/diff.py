@@ -7,11 +7,11 @@ import dataclasses
 import json
 from typing import Any
 
-from ...module_utils.description.reading import way_out
 from ...module_utils.errors import FleetError
 from ..inventory.loader import Inventory
 from ..locks import differences, lock
 from ..summary import table
+from . import locks
 from .options import add_inventory_options, open_inventory
 
 HELP = "Show how two nodes' locks differ, first what bears on speed."
@@ -45,9 +45,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _lock_of(inventory: Inventory, host: str) -> lock.Lock:
-    if host not in inventory.hosts:
-        raise FleetError(f"{host} is not a host of the inventory.{way_out(host, inventory.hosts)}")
-    found = lock.read(lock.path_of(host, inventory.variables(host).get("inventory_dir")))
+    inventory.require(host)
+    found = locks.read(host, inventory)
     if not found:
         raise FleetError(f"{host} has no lock yet. Run site.yml on it first.")
     return found

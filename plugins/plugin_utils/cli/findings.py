@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from ...module_utils.description.findings import Finding, errors_in
 from ...module_utils.description.host import DEFINITIONS, misspelt_variables, read_models
-from ...module_utils.description.reading import shown
+from ...module_utils.description.reading import Place, no_such_host, shown
 from ...module_utils.description.settings import SETTINGS, read_settings
 from ...module_utils.description.spec import Description
-from ..inventory import candidates, machine
+from ...module_utils.soak import plan as soak
+from ..inventory import candidates, endpoints, machine
 from ..inventory.hosts import describe_host, plain_variables, serves
 from ..inventory.loader import Inventory
+from ..locks import lock
 from ..peers import terms
 from .foresight import Foresight
 
@@ -30,7 +35,7 @@ def of_hosts(inventory: Inventory, foresight: Foresight) -> Iterator[tuple[str, 
         if description and not errors_in(mistakes):
             found += candidates.of_host(host, description, inventory.variables)[1]
         found += [*machine.findings(host, variables), *_check_models(host, variables), *_check_peers(host, variables)]
-        found += [*misspelt_variables(host, variables), *_hidden(host, inventory)]
+        found += [*misspelt_variables(host, variables), *_hidden(host, inventory), *_check_others(host, variables)]
         yield host, description, list(dict.fromkeys([*found, *(item for item in of_guests if item.host == host)]))
 
 
@@ -44,6 +49,29 @@ def _check_models(host: str, variables: Mapping[str, Any]) -> list[Finding]:
 def _check_peers(host: str, variables: Mapping[str, Any]) -> list[Finding]:
     plain, findings = plain_variables(variables, terms.VARIABLES, host)
     return [*findings, *terms.read_terms(host, plain, variables["groups"])[1]] if plain else findings
+
+
+def _check_others(host: str, variables: Mapping[str, Any]) -> list[Finding]:
+    plain, findings = plain_variables(variables, ("vllm_address", *soak.VARIABLES), host)
+    endpoints.node_address(plain, Place(host, findings=findings))
+    return [*findings, *soak.read(host, plain)[1]]
+
+
+def unread_files(inventory: Inventory) -> Iterator[Finding]:
+    """Services that someone wrote down, and that no run will see."""
+    folders = lock.folders_of(inventory.sources)
+    for folder in dict.fromkeys([*folders, Path.cwd()]):
+        for path in sorted(folder.glob("host_vars/[!.]*")):
+            host = path.stem if path.suffix in (".yml", ".yaml", ".json") else path.name
+            if folder not in folders:
+                why = "since its host_vars is not in the inventory's folder. Move it there."
+            elif host not in inventory.hosts:
+                why = f"since {no_such_host(host, inventory.hosts)}"
+            else:
+                continue
+            parts = [part for part in (path, *path.glob("*")) if part.is_file() and os.access(part, os.R_OK)]
+            if any(re.search(rb"\bvllm_(services|like)\b", part.read_bytes()) for part in parts):
+                yield Finding("warning", host, os.path.relpath(path), f"is not read by site.yml, {why}")
 
 
 def _hidden(host: str, inventory: Inventory) -> Iterator[Finding]:

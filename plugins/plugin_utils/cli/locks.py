@@ -19,7 +19,7 @@ class Past:
 
 
 def read(host: str, inventory: Inventory) -> lock.Lock | None:
-    return lock.read(lock.path_of(host, inventory.variables(host).get("inventory_dir")))
+    return lock.read(lock.path_of(host, inventory.variables(host)))
 
 
 def of_host(host: str, description: Description, inventory: Inventory) -> Past:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import yaml
 
-from ...module_utils.description.reading import way_out
+from ...module_utils.description.reading import no_such_host
 from ...module_utils.errors import FleetError
-from ...module_utils.health.client import is_loopback
 from ...module_utils.node import files
+from ...module_utils.node.ports import is_loopback
 from ..monitoring import targets
 from ..monitoring.rules import rules
 from . import fleet
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise FleetError("--exporter-port should be from 1 to 65535.")
     inventory, on, folder = open_inventory(arguments), arguments.on, arguments.folder.absolute()
     if on and on not in inventory.hosts:
-        raise FleetError(f"--on: {on} is not a host of the inventory.{way_out(on, inventory.hosts)}")
+        raise FleetError(f"--on: {no_such_host(on, inventory.hosts)}")
     for name in (targets.RULES_FILE, targets.SERVERS_FILE, targets.HOSTS_FILE):
         if (folder / name).exists() and not files.read(folder / targets.RULES_FILE).startswith(HEADER):
             raise FleetError(f"{folder / name} is not from this command. Name a folder of its own.")

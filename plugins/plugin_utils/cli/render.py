@@ -13,7 +13,6 @@ from typing import Any
 from ...module_utils import staging
 from ...module_utils.description import nodes
 from ...module_utils.description.findings import errors_in
-from ...module_utils.description.reading import way_out
 from ...module_utils.description.spec import Service, Settings
 from ...module_utils.errors import FleetError
 from ...module_utils.node.facts import Observed, Site
@@ -51,8 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def render(inventory: Inventory, host: str) -> dict[str, dict[str, Any]]:
     """What the lock does not pin yet goes by its name in the inventory. Secrets are left out."""
-    if host not in inventory.hosts:
-        raise FleetError(f"{host} is not a host of the inventory.{way_out(host, inventory.hosts)}")
+    inventory.require(host)
     description, findings = describe_host(host, inventory.variables)
     given, unreadable = plain_variables(inventory.variables(host), p2p.INPUTS, host)
     peers, mistakes = p2p.read(host, given)

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from ...module_utils import records
 from ...module_utils.description.findings import Finding, errors_in
-from ...module_utils.description.reading import way_out
 from ...module_utils.description.spec import Description
 from ...module_utils.errors import FleetError
 from ...module_utils.node import files
+from ...module_utils.wording import count
 from ..inventory.hosts import describe_host, plain_variables
 from ..inventory.loader import Inventory
 from ..locks import lock
-from ..report import forum, page, privacy, words
+from ..report import forum, page, privacy
 from ..report.node import Node
 from .findings import of_hosts
 from .foresight import Foresight
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     for why in (why for node in nodes for why in node.damage.values()):
         print(f"warning: {why}", file=sys.stderr)
     if output != "-":
-        print(f"Wrote {output}, with {words.count(len(nodes), 'host')}.")
+        print(f"Wrote {output}, with {count(len(nodes), 'host')}.")
     return 0
 
 
@@ -82,14 +82,13 @@ def _nodes(inventory: Inventory) -> Iterator[Node]:
 def _node(host: str, description: Description | None, found: list[Finding], inventory: Inventory) -> Node:
     node = Node(host)
     node.description, node.findings = description, found
-    if folder := inventory.variables(host).get("inventory_dir"):
-        node.read(lock.path_of(host, folder))
+    if (variables := inventory.variables(host)).get("inventory_dir"):
+        node.read(lock.path_of(host, variables))
     return node
 
 
 def _summary(host: str, inventory: Inventory) -> str:
-    if host not in inventory.hosts:
-        raise FleetError(f"{host} is not a host of the inventory.{way_out(host, inventory.hosts)}")
+    inventory.require(host)
     node = _node(host, *describe_host(host, inventory.variables), inventory)
     if why := node.damage.get("lock") or node.damage.get("measurements"):
         raise FleetError(why)

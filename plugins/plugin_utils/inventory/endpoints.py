@@ -9,8 +9,7 @@ from typing import Any
 from ...module_utils.description.piece import ADDRESS
 from ...module_utils.description.reading import Place
 from ...module_utils.description.spec import Description, Service
-from ...module_utils.health.client import is_loopback
-from ...module_utils.node.ports import EVERY_ADDRESS
+from ...module_utils.node.ports import EVERY_ADDRESS, is_loopback
 
 VARIABLES = ("vllm_address", "ansible_host")
 

@@ -11,7 +11,7 @@ from ansible.utils.vars import transform_to_native_types
 
 from ...module_utils.description.findings import Finding, errors_in
 from ...module_utils.description.host import DEFINITIONS, describe, misspelt_variables
-from ...module_utils.description.reading import Place, shown
+from ...module_utils.description.reading import Place, no_such_host
 from ...module_utils.description.settings import ORDERS, SETTINGS
 from ...module_utils.description.spec import Description
 from . import spans
@@ -99,7 +99,7 @@ def _follow(host: str, own: dict[str, Any], lookup: Lookup, at: Place) -> list[d
         except (KeyError, ReferenceError):  # the latter is how Ansible's hostvars says it outside a template
             variables = None
         if not isinstance(variables, Mapping):
-            at.error(f"{shown(other)} is not a host of the inventory. Give its name as the inventory has it.")
+            at.error(no_such_host(other, lookup(host).get("groups", {}).get("all", [])))
             break
         if not is_node(variables):
             at.error(f"{other} has no vllm_services. Name a host that has.")

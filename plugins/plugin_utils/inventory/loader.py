@@ -11,8 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from ...module_utils.description.reading import no_such_host
 from ...module_utils.errors import FleetError, redact
 
+PLAYBOOKS = Path(__file__).parents[3] / "playbooks"
 BOM = "\ufeff"
 VAULT_ADVICE = "Give the vault's password with --ask-vault-pass or --vault-password-file."
 
@@ -27,17 +29,22 @@ class Inventory:
         ask_vault_pass: bool = False,
     ) -> None:
         with _as_fleet_errors():
-            self._loader = _start_ansible(extra_vars, vault_ids, vault_password_files, ask_vault_pass)
+            self.sources: list[str] = [str(source) for source in sources or _configured("DEFAULT_HOST_LIST")]
+            self._loader = _start_ansible(self.sources, extra_vars, vault_ids, vault_password_files, ask_vault_pass)
 
             from ansible.vars.hostvars import HostVars
             from ansible.vars.manager import VariableManager
 
-            self.sources: list[str] = [str(source) for source in sources or _configured("DEFAULT_HOST_LIST")]
             self._manager = _parse(self._loader, self.sources)
+            self._loader.set_basedir(str(PLAYBOOKS))  # as in site.yml, or the current folder's host_vars would count
             self._hostvars = HostVars(self._manager, VariableManager(self._loader, self._manager), self._loader)
         self.hosts: list[str] = [str(name) for name in self._manager.hosts]
         if not self.hosts:
             raise FleetError(f"The inventory {', '.join(self.sources)} has no hosts. Add one, or name another with -i.")
+
+    def require(self, host: str) -> None:
+        if host not in self.hosts:
+            raise FleetError(no_such_host(host, self.hosts))
 
     def variables(self, host: str) -> Mapping[str, Any]:
         """What hostvars[host] is in a play: each value is templated when it is asked for."""
@@ -93,7 +100,9 @@ def _configured(name: str) -> Any:
     return getattr(constants, name)
 
 
-def _start_ansible(extra_vars: Sequence[str], vault_ids: Sequence[str], files: Sequence[str], ask: bool) -> Any:
+def _start_ansible(
+    sources: list[str], extra_vars: Sequence[str], vault_ids: Sequence[str], files: Sequence[str], ask: bool
+) -> Any:
     """What ansible-playbook does before it reads an inventory."""
     with warnings.catch_warnings(action="ignore"):  # of what Ansible's own dependencies have deprecated
         from ansible.cli import CLI
@@ -102,16 +111,18 @@ def _start_ansible(extra_vars: Sequence[str], vault_ids: Sequence[str], files: S
     from ansible.parsing.vault import VaultSecretsContext
     from ansible.template import trust_as_template
     from ansible.utils.context_objects import CLIArgs
-    from ansible.utils.vars import load_extra_vars
+    from ansible.utils.vars import load_extra_vars, load_options_vars
 
     _start_collection_loader()
-    # Ansible keeps these two for the life of the process.
+    # Ansible keeps these for the life of the process.
+    vars(load_options_vars).clear()
     vars(load_extra_vars).clear()
     VaultSecretsContext._current = None
-    context.CLIARGS = CLIArgs({"extra_vars": [trust_as_template(text) for text in extra_vars]})
+    context.CLIARGS = CLIArgs({"inventory": sources, "extra_vars": [trust_as_template(text) for text in extra_vars]})
     loader = DataLoader()
     identities = [*_configured("DEFAULT_VAULT_IDENTITY_LIST"), *vault_ids]
     loader.set_vault_secrets(CLI.setup_vault_secrets(loader, identities, list(files), ask, auto_prompt=False))
+    load_extra_vars(loader)  # or an inventory's reader would, and take the blame for a mistake in them
     return loader
 
 

@@ -13,7 +13,7 @@ from ansible.errors import AnsibleError
 from ...module_utils import records
 from ...module_utils.description import nodes
 from ...module_utils.description.findings import Finding, errors_in
-from ...module_utils.description.reading import Place, shown, suggestion
+from ...module_utils.description.reading import Place, no_such_host
 from ...module_utils.description.spec import Description, Secrets, Service
 from ...module_utils.errors import FleetError
 from ..run import shared
@@ -103,5 +103,5 @@ def _are_hosts(names: list[str], variables: Mapping[str, Any], at: Place) -> boo
     hosts = variables["groups"]["all"]
     unknown = [name for name in names if name not in hosts]
     for name in unknown:
-        at.error(f"{shown(name)} is not a host of the inventory.{suggestion(name, hosts)}")
+        at.error(no_such_host(name, hosts))
     return not unknown

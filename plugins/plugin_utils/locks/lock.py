@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from ...module_utils import records, staging
 from ...module_utils.errors import FleetError
@@ -31,10 +33,18 @@ class Lock:
     pins: Records = field(default_factory=dict)
 
 
-def path_of(host: str, inventory_dir: str | None) -> Path:
-    if not inventory_dir:
+def path_of(host: str, variables: Mapping[str, Any]) -> Path:
+    """Beside the first source that names the host, unless another has its lock: the order of -i must not lose it."""
+    if not (first := variables.get("inventory_dir")):
         raise FleetError("It comes from no inventory file, so its lock has no place. Pass -i with a file or a folder.")
-    return Path(inventory_dir, ".locks", host.replace("/", "_") + ".yml")
+    folders = [first, *folders_of(variables.get("ansible_inventory_sources", ()))]
+    paths = [Path(folder, ".locks", host.replace("/", "_") + ".yml") for folder in folders]
+    return next((path for path in paths if path.exists()), paths[0])
+
+
+def folders_of(sources: Iterable[str]) -> list[Path]:
+    paths = [Path(source).resolve() for source in sources if "," not in source]  # else it is a list of hosts
+    return [path if path.is_dir() else path.parent for path in paths]
 
 
 def read(path: Path) -> Lock | None:

@@ -62,7 +62,7 @@ class Circle:
             variables = self.action.variables["hostvars"][host]
             try:
                 terms = valid(*read_terms(host, valid(*plain_variables(variables, VARIABLES, host)), self.groups))
-                locked = lock.read(lock.path_of(host, variables.get("inventory_dir")))
+                locked = lock.read(lock.path_of(host, variables))
             except (FleetError, OSError) as error:
                 if shared.is_first("no-peer", host):
                     self.action.warn(f"{host} is nobody's peer until this is mended: {explain(error)}")

@@ -11,8 +11,8 @@ from ...module_utils import staging
 from ...module_utils.description.environment import SECRET_NAME
 from ...module_utils.node.facts import Observed
 from ...module_utils.serve.record import Record
+from ...module_utils.wording import GIB
 
-GIB = 1 << 30
 TELLING_PACKAGES = ("torch", "flashinfer-python", "triton", "transformers")
 
 

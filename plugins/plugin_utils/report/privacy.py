@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ...module_utils.adopt.masking import TOKEN_START
 from ...module_utils.errors import redact
 
 HOST, ADDRESS, SECRET, NAME = "(host)", "(address)", "(secret)", "(name)"
@@ -25,7 +26,7 @@ PLACE_KEY = r"(?:host(?:name)?s?|addr(?:ess)?|(?<![a-z])ip|endpoint|proxy|ur[li]
 ASSIGNED = r"""(\\?["']?\s?[=:]\s?\\?["']?)((?<=["'])[^"'\\]+|\[[^\]]*]|(?:(?:Bearer|Basic) )?[^\s"',;{}]+)"""
 SECRET_VALUE = re.compile(rf"({SECRET_KEY}){ASSIGNED}", re.I)
 PLACE_VALUE = re.compile(rf"({PLACE_KEY}){ASSIGNED}", re.I)
-TOKEN = re.compile(r"\b(?:(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|nvapi-|AKIA|eyJ)[\w.-]{8,}|Bearer \S+|api-key \S+)")
+TOKEN = re.compile(rf"\b(?:(?:hf_|{TOKEN_START})[\w.-]{{8,}}|Bearer \S+|api-key \S+)")
 URL = re.compile(r"\b([a-z][a-z0-9+]{0,15}://)(?:[^/\s]*@)?(\[[^\]\s]*\]|[\w.-]*)([^\s\"'<>,)]*)", re.I)
 LOGIN = re.compile(r"[\w.+-]+@(?!sha256:|[0-9a-f]{7})[\w.-]+(?::[^\s\"']+)?")
 UUID = re.compile(r"(?:GPU|MIG)-[0-9a-f]{4}[0-9a-f-]*|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)

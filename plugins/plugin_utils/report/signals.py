@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from ...module_utils.wording import count
 from ..locks.measurements import Measurements
 from ..locks.seen import Note
 from ..summary import speed
@@ -99,7 +100,7 @@ def _health(node: Node, note: Note) -> Signal:
 def _drift(node: Node, note: Note) -> Signal:
     if not note.lines:
         return Signal("ok", "none")
-    word, site = words.count(len(note.lines), "difference"), node.notes.get("site")
+    word, site = count(len(note.lines), "difference"), node.notes.get("site")
     if site and site.time > note.time:
         remark = "site.yml has run since, and may have repaired this. Run gpufleet.vllm.drift again."
         return Signal("unknown", word, [Item("unknown", line) for line in note.lines], remark=remark)
@@ -114,7 +115,7 @@ def _doctor(node: Node, note: Note) -> Signal:
         for item in node.diagnoses
     ]
     weighty = sum(not item.is_minor for item in node.diagnoses)
-    word = words.count(weighty, "finding") if weighty else f"{len(items)} minor" if items else "nothing found"
+    word = count(weighty, "finding") if weighty else f"{len(items)} minor" if items else "nothing found"
     remark = f"Not judged: {'; '.join(note.lines)}." if note.lines else ""
     return Signal("warn" if weighty else "ok", word, items, remark=remark)
 
@@ -124,5 +125,5 @@ def _check(node: Node) -> Signal:
     findings = [item for item in node.findings if item.key != "lock" or "lock" not in node.damage]
     items = [Item("bad" if item.level == "error" else "warn", item.text) for item in findings]
     errors = sum(item.level == "bad" for item in items)
-    word = words.count(errors, "error") if errors else words.count(len(items), "warning") if items else "clean"
+    word = count(errors, "error") if errors else count(len(items), "warning") if items else "clean"
     return Signal(worst([item.level for item in items]), word, sorted(items, key=lambda item: item.level))

@@ -6,7 +6,7 @@ import calendar
 import time
 from dataclasses import dataclass
 
-from ...module_utils.wording import TIME
+from ...module_utils.wording import TIME, count
 
 DAY = 86400
 
@@ -26,10 +26,6 @@ class Table:
 def figure(value: float) -> str:
     """Three digits or more."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.3g}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def seconds_since(moment: str, now: float) -> float | None:

@@ -5,8 +5,10 @@ Source: entrypoints/common/cli_args.py, config/scheduler.py and config/parallel.
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
+from ...module_utils.description import flags
 from ...module_utils.description.args import amount
 from ...module_utils.description.reading import Place
 from ...module_utils.description.spec import Service
@@ -15,6 +17,8 @@ from ...module_utils.node.gpus import Gpu
 from .version import Version
 
 PARALLELISMS = ("tensor", "pipeline", "prefill-context", "data")
+
+NUMBER = re.compile(r"[-+]?[0-9_.]+(e[-+]?[0-9]+|[kmgt])?|auto|none|inf|", re.IGNORECASE)  # as vLLM's flags take one
 
 
 def judge(service: Service, version: Version, present: list[Gpu], at: Place) -> None:
@@ -29,6 +33,9 @@ def judge(service: Service, version: Version, present: list[Gpu], at: Place) -> 
         )
     if "gpu-memory-utilization" in args and not 0 < values.fraction(args, "gpu-memory-utilization") <= 1:
         (here / "gpu-memory-utilization").error("is a fraction between 0 and 1, such as 0.8.")
+    for flag in sorted(args.keys() - {"gpu-memory-utilization"}):
+        if flags.KINDS.get(flag) == "number" and not NUMBER.fullmatch(str(args[flag]).strip()):
+            (here / flag).error("is a number, such as 32768 or 32K, without a comma or a space.")
     _judge_batches(args, version, here / "max-num-batched-tokens")
     _judge_ranks(service, present, at)
 

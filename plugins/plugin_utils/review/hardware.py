@@ -10,11 +10,12 @@ from ...module_utils.description.findings import Finding
 from ...module_utils.description.reading import Place, nearest
 from ...module_utils.description.settings import Variables
 from ...module_utils.node.facts import Observed
-from ...module_utils.node.gpus import MIB, Gpu
+from ...module_utils.node.gpus import Gpu
+from ...module_utils.wording import MIB
 
 VARIABLE = "vllm_hardware"
 # Compute capability and MiB. Sources: published output of nvidia-smi for the 3090, 5060 Ti, 5090, RTX PRO 6000, H100
-# and H200; the nominal size for the others, which is a few percent more than a card with ECC has.
+# (also NVL) and H200; the nominal size for the others, which is a few percent more than a card with ECC has.
 GPUS = {
     "T4": ("7.5", 16384),
     "RTX 2080 Ti": ("7.5", 11264),
@@ -30,7 +31,9 @@ GPUS = {
     "L40S": ("8.9", 49152),
     "H20": ("9.0", 98304),
     "H100": ("9.0", 81559),
+    "H100 NVL": ("9.0", 95830),
     "H200": ("9.0", 143771),
+    "H200 NVL": ("9.0", 143771),
     "B200": ("10.0", 184320),
     "RTX 5060 Ti": ("12.0", 16311),
     "RTX 5070 Ti": ("12.0", 16384),
@@ -69,7 +72,7 @@ def _cards(item: Any, at: Place) -> list[tuple[str, str, int]]:
         count = (at / "count").integer(given.get("count", 1), 1, MOST_GPUS)
         return [(str(given.get("name", "GPU")), capability, mib or 0)] * (count or 0)
     known = {_plain(name): name for name in GPUS} | {"spark": "GB10"}
-    match = ENTRY.fullmatch(re.sub(r" hbm[0-9]e?$", "", str(item).strip().lower()[:200]))
+    match = ENTRY.fullmatch(re.sub(r"[ -](hbm[0-9]e?|pcie)$", "", str(item).strip().lower()[:200]))
     if not match or not (name := known.get(_plain(match[2]))):
         meant = nearest(_plain(match[2]), known) if match else ""
         at.error(

@@ -14,8 +14,8 @@ from ...module_utils.description.spec import Description
 from ...module_utils.memory import fit, options, shape
 from ...module_utils.node.facts import Observed
 from ...module_utils.node.gpus import in_order
-from ...module_utils.node.processes import GIB
 from ...module_utils.serve.launch import RUNTIME
+from ...module_utils.wording import GIB
 from ..pins.planning import Pins, wants
 from . import combinations, names, number_formats, version
 

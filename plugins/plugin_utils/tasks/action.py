@@ -15,11 +15,13 @@ from ansible.utils.vars import transform_to_native_types
 
 from ...module_utils import records
 from ...module_utils.description.findings import Finding, errors_in, valid
+from ...module_utils.description.reading import Place
 from ...module_utils.description.settings import ORDERS, SETTINGS, read_orders, read_settings
 from ...module_utils.description.spec import Description, Orders, Settings
 from ...module_utils.errors import FleetError, explain
 from ...module_utils.node.facts import Observed
 from ...module_utils.serve.journal import Entry
+from ..inventory.endpoints import node_address
 from ..inventory.hosts import describe_host, plain_variables
 from ..locks import lock, measurements
 from ..pins import planning
@@ -116,7 +118,7 @@ class Action(ActionBase):
         return self.read(ORDERS, read_orders)
 
     def lock_path(self, host: str = "") -> Path:
-        return lock.path_of(host or self.host, self.lookup(host or self.host).get("inventory_dir"))
+        return lock.path_of(host or self.host, self.lookup(host or self.host))
 
     def original_speeds(self) -> speed.Original:
         """The host that this one is like, with its measurements."""
@@ -154,8 +156,7 @@ class Action(ActionBase):
             self.say(closing.text(*closing.gathered(self.variables["groups"]["all"])))
 
     def row(self, entry: Entry, **more: str) -> table.Row:
-        own = self.lookup(self.host)
-        return table.row(self.host, own.get("vllm_address") or own.get("ansible_host", self.host), entry, **more)
+        return table.row(self.host, node_address(self.lookup(self.host), Place(self.host)), entry, **more)
 
     def warn(self, text: str) -> None:
         """Not Display.warning, which is lost with the task's result where unchanged tasks are hidden."""

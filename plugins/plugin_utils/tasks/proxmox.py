@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ansible.errors import AnsibleConnectionFailure
 
 from ...module_utils.description.findings import Finding, valid
-from ...module_utils.description.reading import suggestion
+from ...module_utils.description.reading import no_such_host
 from ...module_utils.description.settings import read_settings
 from ...module_utils.description.spec import Settings
 from ...module_utils.errors import FleetError
@@ -28,7 +28,7 @@ class OnHypervisor(Action):
     def hypervisor(self) -> str:
         name, known = str(self._task.delegate_to or self.host), self.variables["groups"]["all"]
         if name != self.host and name not in known:
-            raise FleetError(f"proxmox_vm_host: {name} is not a host of the inventory.{suggestion(name, known)}")
+            raise FleetError(f"proxmox_vm_host: {no_such_host(name, known)}")
         return name
 
     def of_hypervisor(

@@ -5,8 +5,8 @@ argument_specs:
     options:
       vllm_gateway:
         description: >-
-          The gateway of this host, with `api_key`, and optionally `host`, `port`, `tls`, `exclude`, `env` and
-          `runtime`.
+          The gateway of this host, with `api_key`, and optionally `host`, `port`, `tls`, `exclude`, `runtime`,
+          `state`, `user`, `env` and `secret_env`.
         type: raw
       vllm_address:
         description: >-

@@ -2,7 +2,7 @@ import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.builds import workshop
 from ansible_collections.gpufleet.vllm.plugins.module_utils.builds.output import Reader
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.vllm.plugins.module_utils.node.processes import GIB
+from ansible_collections.gpufleet.vllm.plugins.module_utils.wording import GIB
 
 BEFORE = """error: can't find Rust compiler
 -- Performing Test CMAKE_HAVE_LIBC_PTHREAD - Failed

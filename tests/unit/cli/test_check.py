@@ -66,6 +66,37 @@ def test_hosts_without_services_are_checked_too(write, check):
     assert "error: b: vllm_models[0]: should be a hub repository" in output
 
 
+def test_the_address_and_the_soak_are_checked(write, check):
+    output = check(write(a=SERVICE + "vllm_address: http://box:8000\nvllm_soak_seconds: 1h"))[1]
+    assert "error: a: vllm_address: should be" in output
+    assert "error: a: vllm_soak_seconds: should be" in output
+
+
+def test_services_that_no_run_would_read_are_pointed_out(write, check, tmp_path, monkeypatch):
+    inventory = write(aa=SERVICE, elsewhere="ansible_user: me")
+    (tmp_path / "host_vars").mkdir()
+    (tmp_path / "host_vars/b.yml").write_text(SERVICE)
+    monkeypatch.chdir(tmp_path)
+    lines = check(inventory)[1].splitlines()
+    assert lines[0].startswith("warning: aa: inventory/host_vars/aa.yml: is not read by site.yml, since aa is not")
+    assert lines[1].startswith("warning: b: host_vars/b.yml: is not read by site.yml, since its host_vars is not")
+    assert lines[-1] == "0 services on 0 hosts: 0 errors, 2 warnings."
+
+
+def test_the_order_of_sources_does_not_lose_the_lock(write, check, tmp_path):
+    inventory, groups = write(a=SERVICE), tmp_path / "groups.ini"
+    groups.write_text("[more]\na")
+    Path(inventory, ".locks").mkdir()
+    Path(inventory, ".locks/a.yml").write_text("torn")
+    assert "a.yml cannot be used" in check(inventory, "-i", str(groups))[1]
+    assert "a.yml cannot be used" in check(str(groups), "-i", inventory)[1]
+
+
+def test_a_missing_file_of_extra_variables_is_named(write, check):
+    status, output = check(write(a=SERVICE), "-e", "@nope.yml")
+    assert (status, "nope.yml" in output, "as an inventory" in output) == (1, True, False)
+
+
 def test_templates_and_extra_variables(write, check):
     inventory = write(a=SERVICE + "    args: {port: '{{ base | int + 1 }}'}\n    env: {A: !unsafe '{{ a }}'}")
     status, output = check(inventory)

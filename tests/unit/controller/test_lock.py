@@ -51,15 +51,15 @@ def test_a_lock_of_format_1_opens_for_good_and_names_the_folders_that_its_node_h
 
 
 def test_it_lies_where_ansible_does_not_take_it_for_inventory(tmp_path):
-    path = lock.path_of("spark01", str(tmp_path))
+    path = lock.path_of("spark01", {"inventory_dir": str(tmp_path)})
     assert (path, lock.read(path)) == (tmp_path / ".locks" / "spark01.yml", None)
-    assert lock.path_of("../up", str(tmp_path)).parent == path.parent
+    assert lock.path_of("../up", {"inventory_dir": str(tmp_path)}).parent == path.parent
     with pytest.raises(FleetError, match="Pass -i"):
-        lock.path_of("localhost", None)
+        lock.path_of("localhost", {})
 
 
 def test_text_stays_text_and_a_round_trip_changes_no_byte(tmp_path):
-    path = lock.path_of("node", str(tmp_path))
+    path = lock.path_of("node", {"inventory_dir": str(tmp_path)})
     lock.write(path, LOCK)
     found = lock.read(path)
     assert found == LOCK

@@ -113,3 +113,8 @@ def test_mistakes(errors, args, message):
 def test_a_switch_without_a_value_is_pointed_out(read):
     (finding,) = read(args={"enforce-eager": None})[1]
     assert (finding.level, finding.key) == ("warning", "vllm_services.s.args.enforce-eager")
+
+
+@pytest.mark.parametrize("keys", [{"args": {"code-revision": 0o123456}}, {"env": {"CUDA_VERSION": 12.10}}])
+def test_text_that_yaml_has_made_a_number_is_refused(errors, keys):
+    assert "YAML read it as a number. Put it in quotes." in errors(**keys)

@@ -9,6 +9,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.images import build,
 from ansible_collections.gpufleet.vllm.plugins.module_utils.images.pin import ImagePin
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node import docker, files, processes
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.record import Record
+from ansible_collections.gpufleet.vllm.plugins.module_utils.wording import GIB
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import differences
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.pins import planning, rebuilds
 
@@ -60,7 +61,7 @@ def test_a_build_without_memory_or_disk_does_not_begin(node, tmp_path, monkeypat
     files.write(tmp_path / "x/Dockerfile", "FROM scratch\n")
     pin = build.resolve(node, ImagePin(want(context=str(tmp_path / "x"))))
     monkeypatch.setattr(docker, "call", lambda *_: {"DockerRootDir": str(tmp_path)})
-    monkeypatch.setattr(processes, "available_memory", lambda: free * processes.GIB)
+    monkeypatch.setattr(processes, "available_memory", lambda: free * GIB)
     monkeypatch.setattr(files, "free_space", lambda _: disk)
     monkeypatch.setattr(buildkit, "run", lambda *_: pytest.fail("It began."))
     with pytest.raises(FleetError, match=message):

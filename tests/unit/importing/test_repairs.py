@@ -75,6 +75,9 @@ def test_each_is_the_same_launch(text):
         "vllm serve a/b --model-loader-extra-config.token HIDDEN-001",
         """vllm serve a/b --kv-transfer-config '{"x": {"token": "HIDDEN-001"}}'""",
         "OTEL_EXPORTER_OTLP_HEADERS='Authorization=Bearer HIDDEN-001' vllm serve a/b",
+        "GH=github_pat_HIDDEN0123456789abcdef vllm serve a/b",
+        "AWS_ACCESS_KEY_ID=HIDDEN-001 vllm serve a/b",
+        "WHO=AKIAHIDDEN0123456789 vllm serve a/b",
     ],
 )
 def test_a_secret_is_noted_and_not_shown(text):

@@ -7,6 +7,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils import records
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node import processes
 from ansible_collections.gpufleet.vllm.plugins.module_utils.peers import offer, parcels
 from ansible_collections.gpufleet.vllm.plugins.module_utils.peers.peer import Source
+from ansible_collections.gpufleet.vllm.plugins.module_utils.wording import GIB
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.peers import keys
 
 from tests.unit.node.machine import apart
@@ -16,7 +17,7 @@ __all__ = ["apart"]
 
 @pytest.fixture(autouse=True)
 def ample_memory(monkeypatch):
-    monkeypatch.setattr(processes, "available_memory", lambda: 64 * processes.GIB)
+    monkeypatch.setattr(processes, "available_memory", lambda: 64 * GIB)
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.node.links import Li
 from ansible_collections.gpufleet.vllm.plugins.module_utils.peers import channel, offer, parcels, steps, taking
 from ansible_collections.gpufleet.vllm.plugins.module_utils.peers.channel import PeerError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.peers.peer import Peer, Source
+from ansible_collections.gpufleet.vllm.plugins.module_utils.wording import GIB
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.peers import keys
 
 from tests.unit.models.world import MODEL, WEIGHTS, make_node, read, write
@@ -197,7 +198,7 @@ def test_an_offer_that_nobody_takes_ends(giver, pin, offering, monkeypatch):
 
 def test_an_offer_gives_way_when_memory_runs_out(giver, pin, offering, monkeypatch):
     with contextlib.closing(Peer(offering(giver, pin), ignore)):
-        monkeypatch.setattr(processes, "available_memory", lambda: processes.GIB)
+        monkeypatch.setattr(processes, "available_memory", lambda: GIB)
         offering.threads[0].join(5)
         assert not offering.threads[0].is_alive()
     with pytest.raises(FleetError, match="of memory left"):

@@ -93,7 +93,7 @@ class Fleet:
         """Returns the path of its lock."""
         self.hosts[host] = {"vllm_services": {"chat": {**MINIMAL, **service}}, **dict(variables)}
         self.file.write_text(yaml.safe_dump({"all": {"hosts": self.hosts}}))
-        path = lock.path_of(host, str(self.folder))
+        path = lock.path_of(host, {"inventory_dir": str(self.folder)})
         if is_locked:
             lock.write(path, lock_of(entry(**service), **machine))
         with measurements.editing(path) as kept:
