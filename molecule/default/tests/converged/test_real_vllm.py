@@ -91,6 +91,7 @@ def test_a_moved_tag_changes_nothing(scenario, container):
     assert moved[:19] in scenario.fleet.run("site", container, "--check", vllm_update="chat")
 
 
+@pytest.mark.slow
 def test_servers_return_after_an_engine_death_and_after_a_restart(scenario, environment, container):
     pid = views.main_pid(environment, "coder")
     environment.run(f"kill -9 {views.engine_pid(environment, 'coder')}")
