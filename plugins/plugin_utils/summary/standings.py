@@ -19,9 +19,11 @@ def lines(name: str, comparison: Comparison) -> Iterator[str]:
     placed = ranking.rank(comparison)
     yield f"{name}: {comparison.service}, ranked by {comparison.rank_by}"
     yield table.render([_row(item, placed) for item in placed])
+    about: dict[str, list[str]] = {}
     for trial in (item.trial for item in placed):
-        for text in (trial.cause, *(trial.measurement.notes if trial.measurement else ())):
-            yield from [f"{trial.name}:\n{textwrap.indent(text, '  ')}"] if text else []
+        for text in filter(None, (trial.cause, *(trial.measurement.notes if trial.measurement else ()))):
+            about.setdefault(text, []).append(trial.name)
+    yield from (f"{'; '.join(names)}:\n{textwrap.indent(text, '  ')}" for text, names in about.items())
     yield from _advice(comparison.service, [item for item in placed if item.score])
 
 
