@@ -10,13 +10,14 @@ unexport PYTHONDONTWRITEBYTECODE
 SCENARIOS := $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml))
 # While the first builds real vLLM, those that need none go ahead.
 FIRST := default hardware source proxmox known_good
-CHECKS := $(addprefix scenario-,$(FIRST) $(filter-out $(FIRST),$(SCENARIOS))) packaging lint unit browser upstream
+CHECKS := $(addprefix scenario-,$(FIRST) $(filter-out $(FIRST),$(SCENARIOS))) packaging lint unit programs browser upstream
+PARALLEL := .venv/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 DEMO := .venv/bin/ansible-playbook -i inventories/demo site.yml
 QUESTION := {"messages": [{"role": "user", "content": "What is the weather in Paris?"}], "temperature": 0, \
 	"tools": [{"type": "function", "function": {"name": "get_weather", "description": "Get the weather in a city", \
 	"parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}}}]}
 
-.PHONY: help demo demo-stop test lint unit browser packaging upstream gpu scenario test-all bench
+.PHONY: help demo demo-stop test lint unit programs browser packaging upstream gpu scenario test-all bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -41,7 +42,10 @@ lint: .venv/.dev ## ruff, mypy and ansible-lint
 	.venv/bin/ansible-lint
 
 unit: .venv/.dev ## The unit tests
-	.venv/bin/pytest --numprocesses=auto --maxprocesses=4
+	$(PARALLEL) -m 'not programs'
+
+programs: .venv/.dev ## Our code with real uv, git, Ansible and the hub's client
+	$(PARALLEL) -m programs
 
 browser: .venv/.dev ## The report in Chromium
 	.venv/bin/pytest tests/browser

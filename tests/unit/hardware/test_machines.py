@@ -16,6 +16,8 @@ from tests.standins.machine import write
 from tests.unit.node.machine import program
 from tests.unit.serve.world import entry, lock_of
 
+pytestmark = pytest.mark.programs
+
 GIB = 1 << 30
 
 

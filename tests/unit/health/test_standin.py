@@ -16,6 +16,8 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.health.verify import
 from ansible_collections.gpufleet.vllm.plugins.module_utils.logs.diagnosis import diagnose
 from ansible_collections.gpufleet.vllm.plugins.module_utils.logs.phase import phase
 
+pytestmark = pytest.mark.programs
+
 PROJECT = Path(__file__).parents[2] / "standins/vllm"
 
 

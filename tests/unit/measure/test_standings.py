@@ -37,6 +37,11 @@ def test_the_table_ranks_says_what_is_noise_and_gives_the_winners_lines():
     assert yaml.safe_load(said[said.index("vllm_services") :]) == {"vllm_services": {"s": {"args": {"seed": "b"}}}}
 
 
+def test_what_holds_for_several_candidates_is_said_once():
+    failed = [Trial(name, {}, "failed to start", "too little memory") for name in "ab"]
+    assert "a; b:\n  too little memory" in text(*failed)
+
+
 def test_a_lead_within_the_noise_is_no_reason_to_change():
     assert "may stay as it is" in text(trial("a", 30, 33, 27, is_current=True), trial("b", 31, 34, 28))
 

@@ -11,6 +11,8 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.models.pin import Mo
 
 from tests.unit.models.world import MODEL, REPOSITORY, WEIGHTS, index, make_node
 
+pytestmark = pytest.mark.programs
+
 WANTED = ModelPin(ModelWant(REPOSITORY))
 TOKEN = "hf_rightToken"
 

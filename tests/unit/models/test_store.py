@@ -17,6 +17,8 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.node import files
 
 from tests.unit.models.world import MODEL, REPOSITORY, WEIGHTS, bytes_read, make_node, read, safetensors
 
+pytestmark = pytest.mark.programs
+
 SIZE = len(MODEL[WEIGHTS])
 UPLOAD_TO_XET = """
 import sys, hf_xet

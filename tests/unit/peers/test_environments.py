@@ -17,6 +17,8 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes.pins import
 from tests.unit.peers.test_copies import at_once, ignore, take
 from tests.unit.runtimes.test_environment import new_node, publish, tools, wheel
 
+pytestmark = pytest.mark.programs
+
 __all__ = ["new_node", "publish", "tools"]
 
 

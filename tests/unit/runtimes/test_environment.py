@@ -20,6 +20,8 @@ from uv import find_uv_bin
 
 from tests.unit.node.machine import attach, node_at
 
+pytestmark = pytest.mark.programs
+
 VLLM = "import helper\ndef main():\n    print(VERSION, helper.VERSION)\n"
 
 

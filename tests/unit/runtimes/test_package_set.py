@@ -10,6 +10,8 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes.pins import
 from tests.rig import cuda_project, machine, standin
 from tests.unit.runtimes.test_environment import new_node, node, publish, tools
 
+pytestmark = pytest.mark.programs
+
 __all__ = ["new_node", "node", "publish", "tools"]
 
 PYPI = [

@@ -10,6 +10,8 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes import tree
 
 from tests.unit.node.machine import attach
 
+pytestmark = pytest.mark.programs
+
 PATCH = b"--- a/file.txt\n+++ b/file.txt\n@@ -1 +1 @@\n-second\n+patched\n"
 
 

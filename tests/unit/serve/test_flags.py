@@ -12,6 +12,8 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import flags
 from tests.unit.node.machine import program
 from tests.unit.serve.world import launch_of, site_of
 
+pytestmark = pytest.mark.programs
+
 SERVE = """
 import json, os
 
