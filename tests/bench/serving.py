@@ -9,9 +9,10 @@ from tests.rig import hosts, machine, measuring, real_vllm, views
 from tests.rig.fleet import Fleet
 
 KEY = "sk-bench-41c7"
-PORT, OURS, BY_HAND = 8000, "ours", "by hand"
-LOAD = {"depths": [128], "rounds": 4, "output_tokens": 48}
-PAIRS = 4
+OURS, BY_HAND = "ours", "by hand"
+PORTS = {OURS: 8000, BY_HAND: 8001}
+LOAD = {"depths": [128], "rounds": 2, "output_tokens": 32}
+STARTS, TURNS = 3, 6
 AIM = 0.98
 
 
@@ -26,30 +27,13 @@ def measure():
 
 def _measure(vllm, host, fleet):
     service = {"runtime": {"wheel": str(vllm.wheel), **vllm.settings}, "model": vllm.model_name, "api_key": KEY}
-    flags = {"port": PORT, "max-model-len": 2048, "enforce-eager": True, "dtype": "float32"}
+    flags = {"port": PORTS[OURS], "max-model-len": 2048, "enforce-eager": True, "dtype": "float32"}
     service |= {"args": flags, "health": {"memory_guard": True}, "speed": {"baseline": False}}
     fleet.add(host, vllm_environment=hosts.node_environment(), vllm_services={"real": service})
     fleet.run("site")
     measuring.prepare(host)
-    user, command = _command_by_hand(host)
-
-    def run(side):
-        """Each from a start of its own, since two starts of one command differ too."""
-        if side == OURS:
-            host.run("systemctl start vllm-fleet-real")
-            stop = "systemctl stop vllm-fleet-real"
-        else:
-            started = host.run(f"cd /tmp; setsid {command} > by-hand.log 2>&1 < /dev/null & echo $!", user=user)
-            stop = f"kill -s KILL -- -{int(started.stdout)}"
-        views.await_serving(host, PORT)
-        assert views.request(host, PORT, "/v1/models")[0] == (401 if side == OURS else 200)
-        point = measuring.measure(host, PORT, KEY if side == OURS else "", **LOAD)[0]
-        host.run(stop)
-        machine.wait_until(lambda: host.run("pgrep -f '[V]LLM::'", check=False).rc, "The server does not stop.")
-        return point
-
-    orders = [(BY_HAND, OURS) if index % 2 else (OURS, BY_HAND) for index in range(PAIRS)]
-    pairs = [{side: run(side) for side in order} for order in orders]
+    command = _command_by_hand(host)
+    pairs = [pair for _ in range(STARTS) for pair in _take_turns(host, *command)]
     for metric in ("decode", "prefill"):
         theirs, ours = ([statistics.median(pair[side][metric]) for pair in pairs] for side in (BY_HAND, OURS))
         ratios = [one / other for one, other in zip(theirs, ours, strict=True)]
@@ -59,14 +43,37 @@ def _measure(vllm, host, fleet):
         yield f"{metric}, started by hand / by the collection ({figures})", statistics.median(ratios), 1 / AIM
 
 
+def _take_turns(host, user, command):
+    """A machine's speed drifts by more than the limit, so there are many short turns. The other side is stopped."""
+    host.run("systemctl restart vllm-fleet-real")  # two starts of one command differ too
+    started = host.run(f"cd /tmp; setsid {command} > by-hand.log 2>&1 < /dev/null & echo $!", user=user)
+    senders = {OURS: "systemctl kill -s {} vllm-fleet-real", BY_HAND: f"kill -s {{}} -- -{int(started.stdout)}"}
+    for side, port in PORTS.items():
+        views.await_serving(host, port)
+        assert views.request(host, port, "/v1/models")[0] == (401 if side == OURS else 200)
+        host.run(senders[side].format("STOP"))
+
+    def turn(side):
+        host.run(senders[side].format("CONT"))
+        point = measuring.measure(host, PORTS[side], KEY if side == OURS else "", **LOAD)[0]
+        host.run(senders[side].format("STOP"))
+        return point
+
+    for index in range(TURNS):
+        yield {side: turn(side) for side in ((BY_HAND, OURS) if index % 2 else (OURS, BY_HAND))}
+    host.run(f"{senders[BY_HAND].format('KILL')}; {senders[OURS].format('CONT')}; systemctl stop vllm-fleet-real")
+    machine.wait_until(lambda: host.run("pgrep -f '[V]LLM::'", check=False).rc, "The servers do not stop.")
+
+
 def _command_by_hand(host):
-    """Our server's own user, and its command with its variables, without keys."""
+    """Our server's own user, and its command with its variables, without keys and on another port."""
     pid = host.run(f"pgrep -o -P {views.main_pid(host, 'real')}").stdout.strip()
     user = host.run(f"stat -c %u:%g /proc/{pid}").stdout.strip()
     argv, variables = (
         host.run(f"cat /proc/{pid}/{name}", user=user).stdout.split("\0")[:-1] for name in ("cmdline", "environ")
     )
     del argv[argv.index("--middleware") : argv.index("--middleware") + 2]
+    argv += ["--port", str(PORTS[BY_HAND])]
     return user, shlex.join(["env", "-i", *(item for item in variables if KEY not in item), *argv])
 
 
