@@ -49,8 +49,11 @@ def _parser(words: list[str]) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {_version()}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    # A command pays only for its own imports. The overview needs them all.
-    for name in words[:1] if words and words[0] in COMMANDS else COMMANDS:
+    for name in COMMANDS:
+        # A command pays only for its own imports. The overview needs them all.
+        if words[:1] not in ([name], ["-h"], ["--help"]):
+            commands.add_parser(name)
+            continue
         module = importlib.import_module(f".{name}", __package__)
         command = commands.add_parser(name, help=module.HELP, description=module.HELP)
         command.set_defaults(run=module.run)
