@@ -77,6 +77,9 @@ bench: .venv/.dev ## Measure what a run costs
 	@scripts/make-venv
 	@touch $@
 
+# Ansible takes a quarter less time in a distribution's optimised Python than in one that pyenv has built.
+SYSTEM_PYTHON := /usr/bin/python3 -c 'import sys; sys.version_info < (3, 11) or print(sys.executable)' 2>/dev/null
+.venv/.dev: export PYTHON ?= $(shell $(SYSTEM_PYTHON))
 .venv/.dev: pyproject.toml
 	@scripts/make-venv --group dev
 	@touch $@ .venv/.product
