@@ -126,9 +126,10 @@ class Fleet:
 
 
 def environment():
-    """Without Molecule's settings for Ansible, and with bytecode caches, as a user has it."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("ANSIBLE_", "PYTHONDONT"))}
-    return {**kept, **ENVIRONMENT}
+    """As a user has it: with bytecode caches, and of Molecule's settings for Ansible only the rig's callbacks."""
+    dropped = {name for name in os.environ if name.startswith(("ANSIBLE_", "PYTHONDONT"))}
+    dropped.discard("ANSIBLE_CALLBACK_PLUGINS")
+    return {name: value for name, value in os.environ.items() if name not in dropped} | ENVIRONMENT
 
 
 def kill(process):
