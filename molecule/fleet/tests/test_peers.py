@@ -152,6 +152,7 @@ def test_a_node_without_internet_or_root_is_provisioned_from_a_peer_outside_the_
     assert offers(*nodes) == []
 
 
+@pytest.mark.slow
 def test_a_dropped_nightly_travels_and_a_dead_and_a_rotten_peer_give_way(scenario, own_fleet, nodes, island):
     first, second, third = nodes
     scenario.registry.host.run("rm -r /var/lib/docker-registry/docker/registry/v2/repositories/peers/_manifests")
@@ -169,6 +170,7 @@ def test_a_dropped_nightly_travels_and_a_dead_and_a_rotten_peer_give_way(scenari
     assert offers(*nodes) == []
 
 
+@pytest.mark.slow
 def test_an_unreachable_host_stops_no_other_and_is_in_the_table(own_fleet, nodes, island, chat):
     second = nodes[1]
     serve(own_fleet, second, chat={**chat, "args": {"max-model-len": 1024}})

@@ -160,6 +160,7 @@ def test_rollback_needs_no_network_and_prints_the_edit(own_fleet, host, hub, wan
     assert own_fleet.run("site").changed == 0
 
 
+@pytest.mark.slow
 def test_rollback_after_a_kept_failure_returns_to_the_last_verified_state(own_fleet, host, want):
     want(2008, STANDIN_FAULT="garbage")
     own_fleet.run("site", fails=True, vllm_keep_failed=True)

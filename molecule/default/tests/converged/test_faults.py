@@ -150,6 +150,7 @@ def test_corrupt_and_truncated_weights_are_repaired(own_fleet, host, converge):
     assert host.run(f"sha256sum {front} {back}").stdout == before
 
 
+@pytest.mark.slow
 def test_a_killed_download_goes_on_where_it_stopped(own_fleet, host, hub, services, converge):
     hub.add("acme/large", standin.model(3, size=20_000_000))
     hub.set(stall_after=8_000_000)
