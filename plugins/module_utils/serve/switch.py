@@ -31,6 +31,8 @@ class Order:
     based_on: str = ""
     restart: dict[str, str] = field(default_factory=dict)  # with the reason
     replace: bool = False
+    replace_named: list[str] = field(default_factory=list)
+    allow_no_way_back: bool = False
     keep_failed: bool = False
     speed: dict[str, Speed] = field(default_factory=dict)  # a service that is not here is not measured
     terms: Terms = field(default_factory=Terms)  # with the nodes whose ranks change together with this one's
