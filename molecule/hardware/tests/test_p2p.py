@@ -78,11 +78,12 @@ def test_a_passed_proof_turns_p2p_on_and_is_remembered(own_fleet, host, serving)
 
 
 @pytest.mark.slow
-def test_an_outdated_proof_costs_no_restart(own_fleet, host, serving):
-    pid = views.main_pid(host, "chat")
-    hardware.change(host, cmdline="iommu=pt", apps=[{"pid": pid, "gpu": 0, "memory": 22000}])
+def test_an_outdated_proof_turns_p2p_off(own_fleet, host, serving):
+    hardware.change(host, cmdline="iommu=pt")
     run = own_fleet.run("site")
-    assert "unproven since the IOMMU settings changed" in run and "vllm_allow_downtime" in run and run.changed == 0
+    assert "unproven since the IOMMU settings changed" in run and "vllm_allow_downtime" in run
+    assert (settings(host), own_fleet.lock(host)["observed"]["p2p"]) == (FAILED, {"0,1": "unproven"})
+    pid = views.main_pid(host, "chat")
     hardware.change(host, apps=[{"pid": 1, "gpu": 1, "memory": 300}])
     assert "Someone else's process uses them (1)" in own_fleet.run("site", **AGAIN)
     hardware.change(host, apps=[])

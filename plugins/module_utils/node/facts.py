@@ -53,7 +53,7 @@ class Observed:
     p2p_claims: dict[str, str] = field(default_factory=dict)
     iommu: str = ""
     secure_boot: bool | None = None
-    p2p: dict[str, str] = field(default_factory=dict)  # by the last proof of each group, as in {"0,1": "enabled"}
+    p2p: dict[str, str] = field(default_factory=dict)  # see proof.settings; as in {"0,1": "enabled"}
 
     @property
     def known_gpus(self) -> list[Gpu]:
@@ -96,7 +96,7 @@ def observe(node: Node, hardware: Hardware | None = None) -> Observed:
         p2p_claims=hardware.p2p,
         iommu=hardware.iommu,
         secure_boot=hardware.secure_boot,
-        p2p=proof.settings(node),
+        p2p=proof.settings(node, hardware),
     )
 
 

@@ -11,8 +11,10 @@ from .. import records
 from ..hardware.model import Hardware
 from ..node import files
 from ..node.layout import Layout
+from . import dkms
 
 OPTIONS_FILE = Path("/etc/modprobe.d/vllm-fleet-p2p.conf")
+OTHER_GROUPS = "other GPUs"  # the key in settings() for every group that has no proof
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,14 @@ def latest(node: Layout, hardware: Hardware) -> list[Proof]:
     ]
 
 
-def settings(node: Layout) -> dict[str, str]:
-    """For Observed.p2p. An outdated proof still counts here, or a kernel update would restart the servers."""
-    return {item.gpus: "enabled" if item.verdict == "passed" else "disabled" for item in _stored(node)}
+def settings(node: Layout, hardware: Hardware) -> dict[str, str]:
+    """For Observed.p2p. A driver that does not answer just now outdates nothing: units must not change with it."""
+    is_patched = dkms.PREFERENCE_FILE.exists()
+    found = {OTHER_GROUPS: "unproven"} if is_patched else {}
+    for item in latest(node, hardware) if hardware.driver.state == "working" else _stored(node):
+        passed = "unproven" if item.outdated_by else "NCCL only" if is_patched else "enabled"
+        found[item.gpus] = passed if item.verdict == "passed" else "disabled"
+    return found
 
 
 def remember(node: Layout, proof: Proof) -> None:

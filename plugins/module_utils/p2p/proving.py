@@ -66,7 +66,7 @@ def run(node: Node, groups: dict[str, Launch], timeout: int, allow_downtime: boo
             notes.append(str(result))
             if result.verdict == "failed":
                 caution(f"{result} {WITHOUT_P2P}")
-    return Outcome(proof.settings(node), notes)
+    return Outcome(proof.settings(node, hardware), notes)
 
 
 def _hindrance(node: Node, hardware: Hardware, group: str, allow_downtime: bool) -> str:
@@ -99,10 +99,10 @@ def _servers_on(node: Node, group: str) -> dict[str, int]:
 
 def _skipped(group: str, reason: str, last: Proof | None) -> str:
     if not last:
-        return f"P2P between GPUs {group} is unproven, and left to the driver's word. {reason}"
+        return f"P2P between GPUs {group} is unproven, so their services run without it. {reason}"
     if last.is_current:
         return f"The P2P proof of GPUs {group} was not repeated. {reason}"
     return (
-        f"P2P between GPUs {group} is unproven since the {' and the '.join(last.outdated_by)} changed. The settings "
-        f"of the last proof, which {last.verdict}, stay. {reason}"
+        f"P2P between GPUs {group} is unproven since the {' and the '.join(last.outdated_by)} changed, so their "
+        f"services run without it. {reason}"
     )

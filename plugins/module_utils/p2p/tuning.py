@@ -9,6 +9,7 @@ from typing import Any
 from ..description.spec import Service
 from ..node.facts import Observed
 from ..node.gpus import in_order
+from .proof import OTHER_GROUPS
 
 SIZES = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
 # By itself NCCL skips P2P across a host bridge. vLLM's own check tries CUDA IPC, which its custom all-reduce uses.
@@ -29,11 +30,20 @@ def group(service: Service, visible: list[str] | None, machine: Observed) -> str
     return ",".join(used) if len(used) > 1 else ""
 
 
+def in_force(machine: Observed, proves: bool) -> Observed:
+    """P2P is off until proven where a proof is asked for, and under patched modules, which claim it in any case."""
+    if proves:
+        return replace(machine, p2p={OTHER_GROUPS: "unproven", **machine.p2p})
+    return replace(machine, p2p={name: value for name, value in machine.p2p.items() if name == OTHER_GROUPS})
+
+
 def tuned(service: Service, visible: list[str] | None, machine: Observed) -> Service:
-    setting = machine.p2p.get(group(service, visible, machine))
-    if not setting:
+    gpus = group(service, visible, machine)
+    if not (gpus and (setting := machine.p2p.get(gpus) or machine.p2p.get(OTHER_GROUPS))):
         return service
-    env, args = (ENABLED, {}) if setting == "enabled" else (DISABLED, {"disable-custom-all-reduce": True})
+    env = ENABLED if setting in ("enabled", "NCCL only") else DISABLED
+    # The proof does not run vLLM's own all-reduce, which is reported to give garbage on patched modules.
+    args = {} if setting == "enabled" else {"disable-custom-all-reduce": True}
     if any(name in service.env for name in NCCL_CHOICES):  # our NCCL_P2P_DISABLE would override the user's level
         env = {name: value for name, value in env.items() if name not in NCCL_CHOICES}
     return replace(service, env={**env, **service.env}, args={**args, **service.args})

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.hardware.model import Card, Driver, Hardware, PciDevice
-from ansible_collections.gpufleet.vllm.plugins.module_utils.p2p import preflight, wanted
+from ansible_collections.gpufleet.vllm.plugins.module_utils.p2p import preflight, tuning, wanted
 
 from tests.unit.serve.test_jit import built, machine
 
@@ -100,6 +100,27 @@ def test_each_group_gets_its_own_settings():
     first, second = launch_with(p2p, args=PAIR), launch_with(p2p, args=PAIR, env={"CUDA_VISIBLE_DEVICES": "3,2,1"})
     assert first.env["NCCL_P2P_LEVEL"] == "SYS" and "--disable-custom-all-reduce" not in first.argv
     assert second.env["NCCL_P2P_DISABLE"] == "1" and "--disable-custom-all-reduce" in second.argv
+
+
+@pytest.mark.parametrize(
+    ("p2p", "proves", "nccl", "custom_all_reduce"),
+    [
+        ({}, False, [], True),
+        ({"0,1": "disabled"}, False, [], True),
+        ({"0,1": "enabled"}, True, ["NCCL_P2P_LEVEL"], True),
+        ({}, True, ["NCCL_P2P_DISABLE"], False),
+        ({"2,3": "enabled"}, True, ["NCCL_P2P_DISABLE"], False),
+        ({"0,1": "unproven"}, True, ["NCCL_P2P_DISABLE"], False),
+        ({"other GPUs": "unproven", "0,1": "NCCL only"}, True, ["NCCL_P2P_LEVEL"], False),
+        ({"other GPUs": "unproven", "0,1": "NCCL only"}, False, ["NCCL_P2P_DISABLE"], False),
+    ],
+)
+def test_p2p_is_off_until_proven(p2p, proves, nccl, custom_all_reduce):
+    seen = tuning.in_force(replace(machine(*["8.6"] * 4), p2p=p2p), proves)
+    launch = built(seen, args=PAIR)
+    assert [name for name in tuning.NCCL_CHOICES if name in launch.env] == nccl
+    assert ("--disable-custom-all-reduce" not in launch.argv) == custom_all_reduce
+    assert built(seen) == launch_with({})
 
 
 def test_the_users_own_settings_win():

@@ -18,13 +18,23 @@ __all__ = ["apart", "node"]
 GPUS = [Gpu(str(index), f"GPU-{index}", "NVIDIA", "8.6", 0) for index in (2, 3)]
 
 
-def test_a_proof_ages_with_the_module_and_the_kernel_but_its_settings_stay(node, monkeypatch):
+def test_a_proof_ages_with_the_module_and_the_kernel_and_then_allows_nothing(node, monkeypatch):
     hardware = Hardware(driver=Driver("working", module_sha256="a"))
     proof.remember(node, proof.Proof("0,1", "passed", conditions=proof.conditions(hardware)))
-    assert proof.latest(node, replace(hardware, swap_used=9))[0].is_current
+    assert proof.settings(node, replace(hardware, swap_used=9)) == {"0,1": "enabled"}
+    assert proof.settings(node, Hardware(driver=Driver("hanging"))) == {"0,1": "enabled"}
     monkeypatch.setattr(platform, "release", lambda: "another")
-    (found,) = proof.latest(node, Hardware(driver=Driver("working", module_sha256="b")))
-    assert (found.outdated_by, proof.settings(node)) == (["module", "kernel"], {"0,1": "enabled"})
+    later = Hardware(driver=Driver("working", module_sha256="b"))
+    assert proof.latest(node, later)[0].outdated_by == ["module", "kernel"]
+    assert proof.settings(node, later) == {"0,1": "unproven"}
+
+
+def test_patched_modules_get_only_what_a_proof_has_shown(node, tmp_path, monkeypatch):
+    monkeypatch.setattr(dkms, "PREFERENCE_FILE", tmp_path)
+    hardware = Hardware(driver=Driver("working"))
+    assert proof.settings(node, hardware) == {"other GPUs": "unproven"}
+    proof.remember(node, proof.Proof("0,1", "passed", conditions=proof.conditions(hardware)))
+    assert proof.settings(node, hardware) == {"other GPUs": "unproven", "0,1": "NCCL only"}
 
 
 @pytest.fixture
