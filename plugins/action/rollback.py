@@ -30,6 +30,7 @@ class ActionModule(Action):
             return {**result, "notes": [way.instead]}
         services = {**{name: entry.stopped() for name, entry in node.current.services.items()}, **started}
         order = {"services": services, "after": node.current.number, "based_on": lock.fingerprint(locked)}
+        order["allow_no_way_back"] = self.orders.allow_no_way_back
         notes = self._advice(node, node.way_back, services) if node.way_back and not way.instead else [way.instead]
         return {**result, "order": order, "notes": list(notes)}
 

@@ -61,7 +61,8 @@ class ActionModule(Action):
         shared.post(shared.UNDER_WAY, self.host, True)
         orders = description.orders
         order = {"services": result.pop("services"), "after": plan.after, "based_on": plan.based_on, "restart": restart}
-        order.update(replace=orders.replace, keep_failed=orders.keep_failed)
+        order.update(replace=orders.replace, replace_named=orders.replace_named, keep_failed=orders.keep_failed)
+        order.update(allow_no_way_back=orders.allow_no_way_back)
         order.update(
             speed={
                 name: description.services[name].speed for name in wanted if not description.services[name].is_worker

@@ -8,7 +8,7 @@ from typing import Any
 from .environment import read_env
 from .findings import Finding
 from .merging import settle
-from .reading import ACCOUNT, NODE_PATH, Form, Place
+from .reading import ACCOUNT, NODE_PATH, TRUTHS, Form, Place
 from .spec import Login, Orders, Settings
 
 SETTINGS = (
@@ -16,7 +16,7 @@ SETTINGS = (
     *("vllm_environment", "vllm_hf_token", "vllm_hf_caches", "vllm_registries"),
 )
 ORDERS = (
-    *("vllm_update", "vllm_restart", "vllm_replace", "vllm_keep_failed"),
+    *("vllm_update", "vllm_restart", "vllm_replace", "vllm_keep_failed", "vllm_allow_no_way_back"),
     *("vllm_allow_downtime", "vllm_locked", "vllm_rehash", "vllm_prefer"),
     *("vllm_allow_reboot", "vllm_allow_driver_change", "vllm_allow_vm_restart"),
     *("vllm_measure", "vllm_compare"),
@@ -24,6 +24,7 @@ ORDERS = (
 TOKEN = Form(r"[!-~]*", "a token without spaces")
 REGISTRY = Form(r"\w[\w.-]*(:[0-9]+)?", "a registry's host name, with its port if it has one and without https://")
 RESTART = Form(r"[A-Za-z0-9][\w-]*", "all, or names of services")
+HOLDER = Form(r"\w[\w.:@\\-]*", "true, or names of units, containers and processes")
 COMPARISON = Form(r"\w[\w.-]*", "names from vllm_comparisons")
 UPDATE = Form(rf"{RESTART.pattern}(\.runtime|\.model)?", "all, or any of NAME, NAME.runtime and NAME.model")
 
@@ -79,10 +80,15 @@ def read_settings(host: str, variables: Mapping[str, Any]) -> tuple[Settings, li
 def read_orders(host: str, variables: Mapping[str, Any]) -> tuple[Orders, list[Finding]]:
     """A name may belong to another host of the run, so only its form is judged."""
     given = Variables(host, variables)
+    holders = given["vllm_replace"][0]
+    is_named = isinstance(holders, (str, list)) and str(holders).lower() not in TRUTHS
+    named = given.names("vllm_replace", HOLDER) if is_named else []
     orders = Orders(
         update=given.names("vllm_update", UPDATE),
         restart=given.names("vllm_restart", RESTART),
-        replace=given.switch("vllm_replace"),
+        replace=bool(named) or given.switch("vllm_replace"),
+        replace_named=named,
+        allow_no_way_back=given.switch("vllm_allow_no_way_back"),
         keep_failed=given.switch("vllm_keep_failed"),
         allow_downtime=given.switch("vllm_allow_downtime"),
         allow_reboot=given.switch("vllm_allow_reboot"),

@@ -267,7 +267,9 @@ class Orders:
 
     update: list[str] = field(default_factory=list)  # "all", NAME, NAME.runtime or NAME.model
     restart: list[str] = field(default_factory=list)  # "all" or NAME
-    replace: bool = False
+    replace: bool = False  # other people's vLLM servers
+    replace_named: list[str] = field(default_factory=list)  # and these units, containers and processes
+    allow_no_way_back: bool = False
     keep_failed: bool = False
     allow_downtime: bool = False
     allow_reboot: bool = False

@@ -9,7 +9,12 @@ argument_specs:
         description: The services to restart although nothing has changed, or `all`.
         type: raw
       vllm_replace:
-        description: Stop someone else's server that holds the port or the GPU.
+        description: >-
+          `true` stops someone else's vLLM server that holds the port or the GPU. Names of units, containers or
+          processes allow those to be stopped too.
+        type: raw
+      vllm_allow_no_way_back:
+        description: Replace a running server that could not be started again, because its files are gone or changed.
         type: raw
       vllm_keep_failed:
         description: Leave a server that fails its checks running, for inspection, and restore nothing.

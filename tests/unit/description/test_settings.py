@@ -23,6 +23,8 @@ def test_settings():
 def test_orders_as_the_command_line_gives_them():
     variables = {"vllm_update": "a.model, b", "vllm_restart": ["all"], "vllm_replace": "yes", "vllm_locked": "false"}
     assert read_orders("node", variables) == (Orders(["a.model", "b"], ["all"], replace=True), [])
+    named = Orders(replace=True, replace_named=["ollama.service", "4711"])
+    assert read_orders("node", {"vllm_replace": "ollama.service,4711"}) == (named, [])
 
 
 @pytest.mark.parametrize(
@@ -33,7 +35,7 @@ def test_orders_as_the_command_line_gives_them():
         ("vllm_registries", {"registry": {"username": "u"}}, "needs a username and a password"),
         ("vllm_update", "a.weights", "NAME.runtime and NAME.model"),
         ("vllm_restart", True, "should be all, or names of services"),
-        ("vllm_replace", "a", "should be true or false"),
+        ("vllm_replace", "*", "should be true, or names of units"),
         ("vllm_prefer", "git", "should be one of lock, node"),
     ],
 )
