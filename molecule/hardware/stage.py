@@ -18,6 +18,7 @@ def set_stage(scenario):
         hardware.become(host, kind, **({"driver": None} if kind == "workstation" else {}))
         for name, content in standin.model().items():
             host.put(content, f"/srv/model/{name}")
-        scenario.fleet.set(host, vllm_services={"chat": {"runtime": runtime, "model": "/srv/model", "args": args}})
+        chat = {"runtime": runtime, "model": "/srv/model", "args": args, "allow_unauthenticated": kind == "vm"}
+        scenario.fleet.set(host, vllm_services={"chat": chat})
         if kind != "vm":
             scenario.fleet.set(host, **repositories, nvidia_driver_version="595.58.03")

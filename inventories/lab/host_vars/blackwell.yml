@@ -7,6 +7,7 @@ vllm_services:
     runtime: cu132
     model: ~/Models/Qwen3.6-35B-A3B-NVFP4
     profiles: [qwen-tools, qwen-reasoning, flags-author]
+    api_key: auto
     args:
       host: 0.0.0.0
       port: 8082

@@ -7,6 +7,7 @@ vllm_services:
     runtime: nightly
     model: QuantTrio/Qwen3.5-27B-AWQ
     profiles: [two-geforce-cards, qwen-tools, qwen-reasoning, mtp]
+    api_key: auto
     args:
       host: 0.0.0.0
       port: 8000

@@ -15,6 +15,7 @@ vllm_services:
     model: Qwen/Qwen3-Coder-Next-FP8
     profiles: [qwen-tools]
     gpus: 0
+    api_key: auto
     args:
       host: 0.0.0.0
       port: 18080

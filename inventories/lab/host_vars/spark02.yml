@@ -5,6 +5,7 @@ vllm_services:
     runtime: qwen35-hybrid
     model: ~/models/qwen35-122b-hybrid-int4fp8
     profiles: [qwen-tools, qwen-reasoning, mtp]
+    api_key: auto
     args:
       host: 0.0.0.0
       port: 8000

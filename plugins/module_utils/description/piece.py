@@ -14,6 +14,7 @@ from .. import health
 from . import container, flags, runtime
 from .args import read_args
 from .environment import read_env
+from .exposure import AUTO
 from .models import read_adapters, read_name
 from .nodes import read_network, read_nodes
 from .reading import ACCOUNT, LINE, WORD, Form, Place, as_text
@@ -23,6 +24,7 @@ Piece = dict[str, Any]
 
 ADDRESS = Form(r"(?!-)[\w.-]+|[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*(%\w+)?", "an IP address or a host name")
 API_KEY = Form(r"[!-~]+", "visible ASCII characters without spaces")
+NO_KEYS = ("", "none", "null", "false")  # also what a template makes of nothing
 GPU = Form(r"[0-9]{1,3}(:[0-9]+)?|(GPU|MIG)-[\w/-]+", 'all, none, or indexes or UUIDs as in "0,1"')
 LONGEST_TIMEOUT = 7 * 24 * 3600
 
@@ -37,10 +39,10 @@ class Reference:
 
 def _api_keys(value: Any, at: Place) -> list[str]:
     given = value if isinstance(value, list) else [value]
-    if not given or any(key is None or (isinstance(key, str) and not key.strip()) for key in given):
-        at.error("is empty, which would leave the server open. Give a key, or remove the entry.")
+    if not given or any(str(key).strip().lower() in NO_KEYS for key in given):
+        at.error(f"is empty, which would leave the server open. Give a key or {AUTO}, or remove the entry.")
         return []
-    return at.texts(value, API_KEY)
+    return [AUTO if key.lower() == AUTO else key for key in at.texts(value, API_KEY)]
 
 
 def _gpus(value: Any, at: Place) -> list[str] | str:
@@ -89,6 +91,7 @@ READERS: dict[str, Reader] = {
     "env": read_env,
     "secret_env": read_env,
     "api_key": _api_keys,
+    "allow_unauthenticated": lambda value, at: at.switch(value),
     "gpus": _gpus,
     "user": lambda value, at: at.text(value, ACCOUNT),
     "state": lambda value, at: at.choice(value, ("started", "stopped", "absent")),

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from ..node.ports import is_loopback
-from . import flags, nodes
+from . import exposure, flags, nodes
 from .args import to_argv
 from .container import to_container
 from .environment import is_secret
@@ -53,8 +52,6 @@ def build_service(name: str, runtime: Runtime, pieces: list[Piece], at: Place) -
         (at / "args").error(f"has a flag whose value is longer than {MAX_TEXT} bytes. Shorten it.")
     _warn_of_idle_nulls(pieces, at / "args")
     state, spanned = merged.get("state", "started"), merged.get("nodes", [])
-    if state == "started" and "api_key" not in merged and not is_loopback(host) and not args.get("headless"):
-        (at / "args.host").warn("lets anyone who can reach the node use the server. Set api_key.")
     service = Service(
         name=name,
         state=state,
@@ -77,6 +74,9 @@ def build_service(name: str, runtime: Runtime, pieces: list[Piece], at: Place) -
         network=merged.get("network", ""),
     )
     nodes.judge(service, at)
+    # A stopped service too, since a comparison starts it.
+    if "api_key" not in merged and not merged.get("allow_unauthenticated"):
+        exposure.require_key(service, at)
     return service, secrets
 
 

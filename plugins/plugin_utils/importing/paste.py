@@ -157,7 +157,7 @@ def _objections(entry: Imported) -> list[str]:
     service = dict(
         entry.service, **({"runtime": {"wheel": "vllm"}} if isinstance(entry.service["runtime"], str) else {})
     )
-    service.pop("api_key", None)
+    service["api_key"] = "defined-later"
     service.setdefault("model", "noted/already")
     findings = describe("", {"vllm_services": {entry.name: service}}, ".")[1]
     return [f"To fix: {item.key.split('.', 2)[-1]} {item.message}" for item in errors_in(findings)]

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from ...module_utils.description.exposure import AUTO
 from ...module_utils.description.host import MAX_SERVICES
 from ...module_utils.errors import FleetError
 from ..inventory.snippets import dump
@@ -33,7 +34,7 @@ def additions(existing_text: str, imported: list[Imported]) -> list[Imported]:
     ports = {_port(service): name for name, service in own.items() if service.get("state", "started") == "started"}
     added: list[Imported] = []
     for entry in imported:
-        if any(_stateless(service) == _stateless(entry.service) for service in own.values()):
+        if any(_is_same(service, entry.service) for service in own.values()):
             continue
         name = free_name(entry.name, [*map(str, services), *(other.name for other in added)])
         notes = [f"Changed: the name is {name}, since {entry.name} is taken."] * (name != entry.name)
@@ -93,8 +94,10 @@ def _port(service: dict[Any, Any]) -> str:
     return found[1] if found else "8000"
 
 
-def _stateless(service: dict[Any, Any]) -> dict[Any, Any]:
-    return {key: value for key, value in service.items() if key != "state"}
+def _is_same(written: dict[Any, Any], imported: dict[Any, Any]) -> bool:
+    """Apart from what an import chooses itself, and its user may since have chosen otherwise."""
+    chosen = {"state", *(("api_key", "allow_unauthenticated") if imported.get("api_key") == AUTO else ())}
+    return all(written.get(key) == imported.get(key) for key in {*written, *imported} - chosen)
 
 
 def _inserted(text: str, key: str, entries: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ from ...module_utils.description.host import DEFINITIONS, describe, misspelt_var
 from ...module_utils.description.reading import Place, no_such_host
 from ...module_utils.description.settings import ORDERS, SETTINGS
 from ...module_utils.description.spec import Description
-from . import spans
+from . import keys, spans
 from .loader import cause_of
 from .spans import Lookup
 
@@ -53,6 +53,7 @@ def describe_host(host: str, lookup: Lookup, *on_top: Any) -> tuple[Description,
         description = spans.completed(host, description, lookup, lambda other: _describe_own(other, lookup), at)
         if "vllm_gateway" in lookup(host):
             description = _with_gateway(description, lookup, Place(host, findings=findings))
+        description = keys.filled(host, description, lookup(host), at)
     return description, findings
 
 
@@ -66,7 +67,8 @@ def _with_gateway(own: Description, lookup: Lookup, root: Place) -> Description:
         """Where another host describes a service that spans nodes, its head has it too."""
         description, findings = _describe_own(host, lookup) if serves(host, lookup) else (Description(), [])
         at = Place(host, "vllm_services", findings)
-        return spans.completed(host, description, lookup, lambda other: _describe_own(other, lookup), at), findings
+        description = spans.completed(host, description, lookup, lambda other: _describe_own(other, lookup), at)
+        return keys.filled(host, description, lookup(host), at), findings
 
     return gateway.added(own, list(lookup(root.host)["groups"]["all"]), plain, services, root)
 

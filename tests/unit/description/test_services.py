@@ -193,7 +193,6 @@ def test_stopped_and_absent_services_take_no_port(described):
 @pytest.mark.parametrize(
     ("keys", "warned"),
     [
-        ({"args": {"host": "0.0.0.0"}}, ["vllm_services.s.args.host"]),
         ({"args": {"host": "0.0.0.0"}, "api_key": "k"}, []),
         ({"args": {"host": "localhost"}}, []),
         ({"vllm_profile": {}, "vllm_api_key": "mine", "vllm_port": 1}, ["vllm_profile"]),

@@ -85,7 +85,7 @@ def test_only_a_replicas_address_and_names_change_the_gateways_unit(rendered):
         ({**fleet(), "a": {"ansible_host": "127.0.0.1", "vllm_services": {"s": service()}}}, "Set its vllm_address"),
         ({**fleet(), "a": {"ansible_host": "2001:db8::1", "vllm_services": {"s": service()}}}, "only on IPv4"),
         (fleet(a=service(ADAPTER), b=service(ADAPTER, model="org/n")), "a/s and b/s are different models"),
-        (fleet(a=service(), b=service(api_key=None)), "b/s has no api_key"),
+        (fleet(a=service(), b=service(api_key=None, allow_unauthenticated=True)), "b/s has no api_key"),
         (fleet(a=service({"port": "x"})), "cannot route to a, which has a mistake: vllm_services.s.args.port"),
         (fleet(a=service(state="stopped")), "has no started service to route to"),
         (fleet({}, a=service()), "vllm_gateway.api_key: is missing"),
@@ -112,7 +112,7 @@ def test_check_refuses(run, hosts, complaint):
         (fleet(a=service(ADAPTER), b=service(ADAPTER)), "0 errors"),
         (fleet({"state": "absent"}), "0 errors"),
         (fleet({**GATEWAY, "state": "stopped"}), "0 errors"),
-        (fleet(a=service(api_key=None)), "warning: gw: vllm_gateway: a/s has no api_key"),
+        (fleet(a=service(api_key=None, allow_unauthenticated=True)), "warning: gw: vllm_gateway: a/s has no api_key"),
         (fleet({**GATEWAY, "exclude": "a/t"}, a=service()), "Did you mean a/s?"),
     ],
 )

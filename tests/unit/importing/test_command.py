@@ -10,7 +10,7 @@ import yaml
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli.main import main
 
 PASTE = "vllm serve org/m --port 9000"
-SERVICE = {"runtime": {"wheel": "vllm"}, "model": "org/m", "args": {"port": 9000, "host": "0.0.0.0"}}
+SERVICE = {"runtime": {"wheel": "vllm"}, "model": "org/m", "api_key": "auto", "args": {"port": 9000, "host": "0.0.0.0"}}
 
 
 @pytest.fixture
@@ -26,6 +26,30 @@ def test_inventory_goes_to_the_output_and_notes_beside_it(run):
     status, output, errors = run("import")
     assert (status, yaml.safe_load(output)) == (0, {"vllm_services": {"m": SERVICE}})
     assert "m: Guessed: the runtime" in errors
+
+
+@pytest.mark.parametrize(
+    ("paste", "key"),
+    [
+        (PASTE, "auto"),
+        (f"{PASTE} --host 127.0.0.1", None),
+        (f"{PASTE} --api-key sk-mine", "{{ vault_m_api_key }}"),
+        ("docker run -p 80:8000 vllm/vllm-openai org/m", "auto"),
+        ("docker run -p 127.0.0.1:80:8000 vllm/vllm-openai org/m", None),
+        ("docker run --network lan vllm/vllm-openai org/m", "auto"),
+    ],
+)
+def test_it_never_writes_an_open_server_and_says_what_that_means_for_clients(run, paste, key):
+    _, output, errors = run("import", paste=paste)
+    assert yaml.safe_load(output)["vllm_services"]["m"].get("api_key") == key
+    assert ("Its clients will need the key" in errors, "To fix" in errors) == (key == "auto", False)
+
+
+def test_a_service_that_its_user_has_opened_is_not_added_again(run, tmp_path):
+    run("import", "--into", path := tmp_path / "host.yml")
+    path.write_text(opened := path.read_text().replace("api_key: auto", "allow_unauthenticated: true"))
+    run("import", "--into", path)
+    assert path.read_text() == opened
 
 
 def test_a_note_about_the_whole_paste_names_no_service(run):

@@ -93,7 +93,10 @@ services = st.fixed_dictionaries(
 
 def rendered(keys, supervisor="systemd"):
     """As `vllm-fleet render` does before there is a lock: the service, its command and its unit."""
-    description, site = world.described({"chat": keys}), replace(world.SITE, supervisor=supervisor)
+    description, site = (
+        world.described({"chat": {**keys, "allow_unauthenticated": True}}),
+        replace(world.SITE, supervisor=supervisor),
+    )
     service = description.services["chat"]
     staged = {slot: staging.predicted(want, site) for slot, want in planning.wants(service).items()}
     built = launch.build(service, description.secrets["chat"], staged, Observed(site=site))
@@ -118,7 +121,7 @@ def test_a_rendered_command_imports_as_the_same_service(model, args, keyed):
     wanted, command, _ = rendered(keys)
     service, entry = reread(command, name="chat")
     assert service == wanted
-    assert ("api_key" in entry.service) == keyed
+    assert (entry.service.get("api_key", "auto") != "auto") == keyed
 
 
 @SEEDED
@@ -127,7 +130,7 @@ def test_a_rendered_unit_imports_as_the_same_service(keys, supervisor):
     wanted, command, unit = rendered(keys, supervisor)
     service, entry = reread(f"==> chat: {command}\n\n{unit}")
     assert service == (wanted if supervisor == "systemd" else replace(wanted, user=""))  # not in supervisord's script
-    assert ("api_key" in entry.service) == ("api_key" in keys)
+    assert (entry.service.get("api_key", "auto") != "auto") == ("api_key" in keys)
 
 
 def survives(data):

@@ -89,7 +89,7 @@ def test_a_wiped_node_is_not_healthy_and_does_not_flood_the_list(fleet, text):
 
 def test_the_findings_are_those_of_check(cli, fleet, text):
     variables = {"vllm_servics": 1, "vllm_models": 3, "vllm_comparisons": {"x": {"service": "nope"}}}
-    fleet.add("one", {"args": {"host": "0.0.0.0"}}, variables=variables)
+    fleet.add("one", {"args": {"enforce-eager": None}}, variables=variables)
     findings = json.loads(cli("check", fleet.file, "--offline", "--json")[1])["findings"]
     page = text('<dl class="signals">', "</dl>")
     assert len(findings) >= 4

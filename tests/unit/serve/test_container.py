@@ -91,7 +91,7 @@ def test_on_the_host_network_the_server_binds_the_address_itself():
     [("127.0.0.1", "127.0.0.1"), ("localhost", "127.0.0.1"), ("0.0.0.0", "0.0.0.0"), ("::1", "[::1]")],
 )
 def test_on_a_bridge_host_and_port_are_still_the_nodes(host, published):
-    options, words = run(args={"host": host, "port": 18080}, container={"ports": ["9000:9001"]})
+    options, words = run(args={"host": host, "port": 18080}, container={"ports": ["9000:9001"]}, api_key="k")
     assert (options["network"], options["publish"]) == (["bridge"], [f"{published}:18080:18080", "9000:9001"])
     assert (after(words, "--host"), after(words, "--port")) == ("0.0.0.0", "18080")
 

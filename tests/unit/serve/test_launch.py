@@ -106,4 +106,4 @@ def test_compile_caches_outlast_new_flags_and_stay_apart_between_runtimes():
     ],
 )
 def test_the_url_on_the_node(args, url):
-    assert launch_of(args=args).url == url
+    assert launch_of(args=args, allow_unauthenticated=True).url == url

@@ -8,10 +8,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ....module_utils.description import flags
+from ....module_utils.description import exposure, flags
 from ....module_utils.description.args import NUMBER, REFUSED
+from ....module_utils.description.container import to_container
 from ....module_utils.description.merging import JSON_NULL
 from ....module_utils.description.models import HUB_URL, REPOSITORY
+from ....module_utils.description.reading import Place
 from ....module_utils.description.spec import Service
 from ....module_utils.serve.launch import KEY_MIDDLEWARE, KEYS_VARIABLE
 from ..found import Scope, is_known, shown, unknown
@@ -20,6 +22,10 @@ from .arguments import Arguments
 
 DEFAULT_IMAGE = "vllm/vllm-openai"
 DEFAULT_CACHES = ("~/.cache/huggingface", "~/.cache/huggingface/hub", "/root/.cache/huggingface")
+KEYED = (
+    "Changed: api_key is auto, because other machines can reach the server and it had no key. Its clients will need "
+    "the key that site.yml makes. To keep it open, replace that line with allow_unauthenticated: true."
+)
 FILE_FLAGS = re.compile(r"chat-template|.*-plugin|ssl-\w+file|ssl-ca-certs|download-dir|allowed-local-media-path")
 
 
@@ -66,6 +72,9 @@ def convert(name: str, given: Arguments, scope: Scope, runtime: Any, secrets: se
     caches = container.hub_caches(options.get("volumes", []), env) if options else found.hub_caches
     caches += [env[key] for key in ("HF_HOME", "HF_HUB_CACHE") if not options and env.get(key, "").startswith("/")]
     keys, secret_env, vaulted = _vaulted(name, given, found.secret, notes)
+    if not keys and _is_reachable(args, options):
+        keys = [exposure.AUTO]
+        notes.append(KEYED)
     model = _model(given.model, scope, options.get("volumes", []), notes)
     if model != given.model and pasted["model"] and "served-model-name" not in args and given.model[0] != "~":
         args["served-model-name"] = given.model  # what its clients ask for
@@ -127,6 +136,12 @@ def _place(args: dict[str, Any], options: dict[str, Any], scope: Scope, notes: l
     if "host" not in args and host == "0.0.0.0":
         notes.append("Changed: host is 0.0.0.0, as it was by default. Remove it to serve only the node itself.")
     args.update({"host": host, **({"port": port} if port != Service.port or "port" in args else {})})
+
+
+def _is_reachable(args: dict[str, Any], options: dict[str, Any]) -> bool:
+    port = args["port"] if isinstance(args.get("port"), int) else Service.port
+    found = Service("", host=str(args["host"]), port=port, args=args, container=to_container(options, Place("")))
+    return bool(exposure.opened_by(found))
 
 
 def _tidied(options: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,85 @@
+"""The controller's copies of the keys that `api_key: auto` stands for. They lie beside the locks, out of git."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...module_utils.description.exposure import AUTO
+from ...module_utils.description.findings import valid
+from ...module_utils.description.reading import Place
+from ...module_utils.description.spec import Description
+from ...module_utils.errors import FleetError
+from ...module_utils.node import files
+from ..locks import lock
+from ..run import shared
+
+PREFIX = "sk-fleet-"
+MADE = re.compile(rf"{PREFIX}[0-9a-f]{{48}}")
+PREDICTED = "predicted-keys"  # check mode writes no key, and tells the rest of its run
+
+
+class Automatic(str):
+    """A key that the inventory calls auto."""
+
+
+# Until a run has looked at the node. It is random, so that it opens nothing wherever it may end up.
+UNKNOWN = Automatic(f"unknown-{secrets.token_hex(24)}")
+
+
+def new() -> str:
+    return PREFIX + secrets.token_hex(24)
+
+
+def path_of(host: str, service: str, variables: Mapping[str, Any]) -> Path:
+    lock_path = lock.path_of(host, variables)
+    return lock_path.parent / "keys" / lock_path.stem / service
+
+
+def write(path: Path, key: str) -> None:
+    folder = path.parent.parent
+    folder.parent.mkdir(exist_ok=True)
+    folder.mkdir(0o700, exist_ok=True)
+    files.write(folder / ".gitignore", "*\n")
+    files.write(path, f"{key}\n", 0o600)
+
+
+def filled(host: str, description: Description, variables: Mapping[str, Any], at: Place) -> Description:
+    """With each auto replaced by its key."""
+    own = dict(description.secrets)
+    for name, entry in own.items():
+        if AUTO in entry.api_keys:
+            key = _read(host, name, variables, at / name / "api_key")
+            own[name] = replace(entry, api_keys=[key if item == AUTO else item for item in entry.api_keys])
+    return replace(description, secrets=own)
+
+
+def require_known(description: Description) -> None:
+    """A gateway must not lose a route's key because this controller lacks it."""
+    at = Place("", "vllm_gateway")
+    for name, service in description.services.items():
+        for route in service.routes or ():
+            if description.secrets[name].env.get(route.key_variable) == UNKNOWN:
+                at.error(
+                    f"needs the key of {route.label}, of which this inventory has no copy yet. "
+                    f"Run again with {route.label.rpartition('/')[0]} among the hosts, or copy .locks/keys here."
+                )
+    valid(None, at.findings)
+
+
+def _read(host: str, service: str, variables: Mapping[str, Any], at: Place) -> str:
+    if variables.get("ansible_check_mode") and (key := shared.posted(PREDICTED).get(f"{host}/{service}")):
+        return Automatic(key)
+    try:
+        key = files.read(path_of(host, service, variables)).strip()
+    except FleetError as error:
+        at.error(f"cannot be kept. {error}")
+    except OSError as error:
+        at.error(f"cannot be read from {error.filename}: {error.strerror}. Work in a checkout of your own.")
+    else:
+        return Automatic(key) if MADE.fullmatch(key) else UNKNOWN
+    return UNKNOWN
