@@ -14,6 +14,7 @@ from ..module_utils.measure.compare import Outcome
 from ..module_utils.measure.results import Comparison, Trial
 from ..module_utils.node.facts import Observed
 from ..module_utils.p2p import wanted as p2p
+from ..module_utils.p2p.tuning import in_force
 from ..module_utils.serve import launch
 from ..module_utils.serve.entries import Wanted
 from ..module_utils.serve.record import Record
@@ -35,7 +36,7 @@ class ActionModule(Action):
             return self.call("compare", stop=True)
         plan = self.typed(Plan, "plan")
         staged = by_service(plan, self.arguments)
-        machine = plan.observed if self.read(p2p.INPUTS, p2p.read).prove else replace(plan.observed, p2p={})
+        machine = in_force(plan.observed, self.read(p2p.INPUTS, p2p.read).prove)
         measurements.read(self.lock_path())  # a damaged file must show before hours of work
         done = {}
         for name, field in valid(*candidates.of_host(self.host, self.description, self.lookup)).items():

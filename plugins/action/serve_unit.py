@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ..module_utils import records, staging
 from ..module_utils.p2p import wanted as p2p
+from ..module_utils.p2p.tuning import in_force
 from ..module_utils.serve import launch
 from ..module_utils.serve.journal import Entry, State
 from ..module_utils.serve.record import Record
@@ -26,7 +27,7 @@ class ActionModule(Action):
         plan, description = self.typed(Plan, "plan"), self.description
         proved = self.arguments.get("proved") or {}
         observed = replace(plan.observed, p2p={**plan.observed.p2p, **proved.get("settings", {})})
-        machine = observed if self.read(p2p.INPUTS, p2p.read).prove else replace(observed, p2p={})
+        machine = in_force(observed, self.read(p2p.INPUTS, p2p.read).prove)
         wanted, recorded, restart = {}, {}, {}
         for name, staged in by_service(plan, self.arguments).items():
             service = description.services[name]

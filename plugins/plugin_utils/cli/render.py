@@ -18,6 +18,7 @@ from ...module_utils.errors import FleetError
 from ...module_utils.node.facts import Observed, Site
 from ...module_utils.node.layout import Layout, expand_home
 from ...module_utils.p2p import wanted as p2p
+from ...module_utils.p2p.tuning import in_force
 from ...module_utils.ranks.span import Span
 from ...module_utils.serve import launch, units
 from ..inventory.hosts import describe_host, plain_variables
@@ -61,7 +62,7 @@ def render(inventory: Inventory, host: str) -> dict[str, dict[str, Any]]:
     past = locks.of_host(host, description, inventory)
     seen = past.own.observed if past.own else Observed()
     site = _site(description.settings, seen.site)
-    machine = replace(seen, site=site, p2p=seen.p2p if peers.prove else {})
+    machine = in_force(replace(seen, site=site), peers.prove)
     shown = {}
     for name, pins in past.pins.items():
         staged = {slot: staging.predicted(pin, site) for slot, pin in pins.items()}
