@@ -253,7 +253,7 @@ def test_real_vllm_streams_and_calls_tools_through_it_and_has_each_metric(own_fl
 
     with ThreadPoolExecutor() as pool:
         essay = pool.submit(gateway.chat, stream=True, max_tokens=100, min_tokens=100)
-        machine.wait_until(lambda: views.request(host, 8002, "/fleet/gateway-requests", key=KEYS[1])[1] == "1", "Idle.")
+        machine.wait_until(lambda: views.request(host, 8002, "/fleet/requests", key=KEYS[1])[1], "Idle.")
         host.run(f"echo inf >{views.HOME}/guard/.holds/real@$(ls {views.HOME}/services/real)")
         assert gateway.chat(max_tokens=1)[0] == 503
         assert len(clients.deltas(essay.result()[1])) > 50, "what had begun goes on"

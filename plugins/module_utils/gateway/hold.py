@@ -10,13 +10,9 @@ import math
 import time
 from pathlib import Path
 
-from ..health.client import Client
-from ..health.outcomes import Unreachable
 from ..node import files
 from ..node.layout import Layout
-from ..scripts.vllm_fleet_key import COUNT_PATH, HOLD_VARIABLE
-
-TIMEOUT = 10
+from ..scripts.vllm_fleet_key import CLOSED, HOLD_VARIABLE
 
 
 def variables(layout: Layout, name: str, revision: str) -> dict[str, str]:
@@ -28,19 +24,15 @@ def begin(layout: Layout, name: str, revision: str, seconds: float = math.inf) -
     files.write(_path(layout, name, revision), str(time.time() + seconds))
 
 
+def close(layout: Layout, name: str, revision: str, seconds: float) -> None:
+    """Turns direct clients away too, but only from the process that runs now."""
+    begin(layout, name, revision + CLOSED, seconds)
+
+
 def end(layout: Layout, name: str) -> None:
     pattern = _path(layout, name, "*")
     for path in pattern.parent.glob(pattern.name):
         path.unlink()
-
-
-def open_requests(url: str, api_key: str) -> int:
-    """vLLM's metrics have a request only once the engine has made a step with it."""
-    try:
-        reply = Client(url, TIMEOUT, api_key, own_certificate=True).request(COUNT_PATH) if api_key else None
-    except Unreachable:
-        return 0
-    return int(reply.text) if reply and reply.text.isdigit() else 0
 
 
 def _path(layout: Layout, name: str, revision: str) -> Path:

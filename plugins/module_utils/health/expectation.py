@@ -26,7 +26,12 @@ class Expectation:
     own_certificate: bool = False  # no authority has to vouch for it
     skip: list[str] = field(default_factory=list)
     request_timeout: int = 300
-    routes: list[Route] = field(default_factory=list)  # of a gateway, which has no names of its own
+    gateway: bool = False  # it has no names of its own, and tells its routes
+    routes: list[Route] = field(default_factory=list)  # of a gateway that has them in its command
+
+    @property
+    def is_gateway(self) -> bool:
+        return self.gateway or bool(self.routes)
 
 
 def expect(served_names: list[str], args: dict[str, Any], skip: list[str], request_timeout: int) -> Expectation:

@@ -1,7 +1,7 @@
 """Demands an API key on every route of a vLLM server: --middleware vllm_fleet_key.RequireKey
 
 vLLM's own key guards a few prefixes only, and leaves /invocations and /tokenize open.
-It also turns the gateway away while the node holds the server back, and counts the gateway's requests for a drain.
+It also turns requests away while the node holds the server back, and lists the open ones for a drain.
 This file runs inside the server, so it imports nothing from the collection.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import hmac
+import itertools
 import json
 import logging
 import os
@@ -23,11 +24,14 @@ Send = Callable[[Message], Awaitable[None]]
 
 VARIABLE = "FLEET_API_KEYS"
 OPEN_PATHS = ("/health", "/ping", "/metrics", "/version")
-HOLD_VARIABLE = "FLEET_HOLD"  # names a file with the time until which the server is held back
+HOLD_VARIABLE = "FLEET_HOLD"  # names a file with the time until which the server is held back from the gateway
+CLOSED = ".closed"  # that file's name with this ending: from all clients
+REVISION_VARIABLE = "FLEET_REVISION"  # the folder in which a gateway finds its routes and keys
 GATEWAY_HEADER = "x-vllm-fleet-gateway"
-COUNT_PATH = "/fleet/gateway-requests"
+REQUESTS_PATH = "/fleet/requests"
+UNANSWERED = -1  # a request that has arrived whole, and has got nothing yet
 PROBE = "/health?from=gateway"  # it comes every second, and would drown the log
-HELD = {"error": {"message": "This replica is being changed.", "type": "ServiceUnavailable", "code": 503}}
+HELD = {"error": {"message": "This server is being changed.", "type": "ServiceUnavailable", "code": 503}}
 
 
 def _key_digests() -> list[bytes]:
@@ -45,7 +49,9 @@ class RequireKey:
     def __init__(self, app: Callable[[Message, Receive, Send], Awaitable[None]]) -> None:
         self.app = app
         self.digests = _key_digests()
-        self.gateway_requests = 0
+        self.started = time.time()
+        self.numbers = itertools.count()
+        self.requests: dict[int, int] = {}  # how many pieces of each open one's answer have been sent
         logging.getLogger("uvicorn.access").addFilter(_is_no_probe)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -57,18 +63,34 @@ class RequireKey:
             await answer(send, 401, {"error": "Unauthorized"}, (b"www-authenticate", b"Bearer"))
 
     async def _admit(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["path"] == COUNT_PATH:
-            await answer(send, 200, self.gateway_requests)
-        elif scope["type"] != "http" or not _is_from_gateway(scope):
+        if scope["type"] != "http" or _is_open(scope):
             await self.app(scope, receive, send)
-        elif _is_held():
-            await answer(send, 503, HELD)
+        elif scope["path"] == REQUESTS_PATH:
+            await answer(send, 200, dict(self.requests))
+        elif _is_held(CLOSED, self.started) or (_is_from_gateway(scope) and _is_held()):  # a restart opens it again
+            await answer(send, 503, HELD, (b"retry-after", b"10"))
         else:
-            self.gateway_requests += 1
-            try:
-                await self.app(scope, receive, send)
-            finally:
-                self.gateway_requests -= 1
+            await self._follow(scope, receive, send)
+
+    async def _follow(self, scope: Message, receive: Receive, send: Send) -> None:
+        number = next(self.numbers)
+        self.requests[number] = 0
+
+        async def receiving() -> Message:
+            message = await receive()
+            if self.requests.get(number) == 0 and not message.get("more_body"):
+                self.requests[number] = UNANSWERED
+            return message
+
+        async def sending(message: Message) -> None:
+            if number in self.requests:
+                self.requests[number] = max(self.requests[number], 0) + 1
+            await send(message)
+
+        try:
+            await self.app(scope, receiving, sending)
+        finally:
+            del self.requests[number]
 
     def _has_key(self, scope: Message) -> bool:
         scheme, _, key = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
@@ -95,9 +117,10 @@ def _is_from_gateway(scope: Message) -> bool:
     return GATEWAY_HEADER.encode() in dict(scope["headers"])
 
 
-def _is_held() -> bool:
+def _is_held(ending: str = "", since: float = 0) -> bool:
     try:
-        return float(Path(os.environ[HOLD_VARIABLE]).read_text()) > time.time()
+        file = Path(os.environ[HOLD_VARIABLE] + ending)
+        return file.stat().st_mtime >= since and float(file.read_text()) > time.time()
     except (KeyError, OSError, ValueError):
         return False
 

@@ -13,12 +13,12 @@ from ..node import files, gpus, processes
 from ..node.layout import Node
 from ..ranks import wire
 from ..ranks.span import Span
-from . import journal, metrics
+from . import journal
+from .drain import Drain
 from .journal import Entry
 from .revisions import Revision
 from .startup import LOG_DELAY, await_ready, logged_failure, server_processes
 from .supervisors.choice import supervisor_of
-from .units import STOP_GRACE
 
 GPU_RELEASE_SECONDS = 120
 
@@ -44,16 +44,8 @@ class Servers:
         self._marks: dict[str, str] = {}  # where the log of each start begins
 
     def drain(self, entry: Entry) -> None:
-        launch = entry.launch
-        key = Revision.of(self.node, launch.name, entry.revision).api_key
-        hold.begin(self.node, launch.name, entry.revision, launch.health.drain_timeout + 2 * STOP_GRACE)
-
-        def is_idle() -> bool:
-            return not (hold.open_requests(launch.url, key) or metrics.open_requests(metrics.read(launch.url)))
-
-        if not is_idle():
-            self.progress(f"{launch.name}: letting running requests finish")
-            processes.wait_until(is_idle, launch.health.drain_timeout, 0.25)
+        """The server then refuses requests until it stops, or for a little longer than its drain_timeout."""
+        Drain(self.node, entry, self.progress).run()
 
     def stop(self, name: str) -> None:
         self.progress(f"{name}: stopping")

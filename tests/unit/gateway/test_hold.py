@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import threading
 import time
 from dataclasses import replace
 from types import SimpleNamespace
@@ -10,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import Secrets
 from ansible_collections.gpufleet.vllm.plugins.module_utils.gateway import hold
-from ansible_collections.gpufleet.vllm.plugins.module_utils.node import processes
+from ansible_collections.gpufleet.vllm.plugins.module_utils.health.verify import is_ready
 from ansible_collections.gpufleet.vllm.plugins.module_utils.scripts import vllm_fleet_key
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import journal, servers
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.revisions import Revision
@@ -53,15 +52,17 @@ def status(which, path="/v1/completions", from_gateway=True, **body):
     return reply.status
 
 
-def test_a_drain_turns_the_gateway_away_and_waits_for_what_it_has_sent(chat, steps):
-    running = threading.Thread(target=status, args=[chat], kwargs={"standin_seconds": 0.6})
-    began = time.monotonic()
-    running.start()
-    assert processes.wait_until(lambda: hold.open_requests(chat.launch.url, KEY) == 1, 5, 0.01)
+def test_a_drain_turns_everyone_away_but_for_the_health_check(chat, steps):
     steps.drain(chat)
-    assert time.monotonic() - began >= 0.6
-    running.join()
-    assert (status(chat), status(chat, "/health"), status(chat, from_gateway=False)) == (503, 503, 200)
+    assert (status(chat), status(chat, "/health"), status(chat, from_gateway=False)) == (503, 503, 503)
+    assert is_ready(chat.launch.url)
+
+
+def test_a_server_that_starts_after_a_drain_serves_direct_clients(chat, steps, serve):
+    """As after a reboot, where nothing has ended the hold."""
+    steps.drain(chat)
+    server = serve("--middleware", f"{vllm_fleet_key.__name__}.RequireKey")
+    assert status(replace(chat, launch=replace(chat.launch, port=server.server_address[1])), from_gateway=False) == 200
 
 
 def test_the_hold_of_a_verified_server_ends_by_itself_or_with_its_next_start(chat, steps, monkeypatch):
