@@ -10,7 +10,7 @@ from ..plugin_utils.inventory import machine
 from ..plugin_utils.inventory.hosts import describe_host
 from ..plugin_utils.pins.plan import Inspection
 from ..plugin_utils.run import ranks
-from ..plugin_utils.tasks import bundle
+from ..plugin_utils.tasks import bundle, keys
 from ..plugin_utils.tasks.action import Action, Result
 from ..plugin_utils.tasks.waiting import wait
 
@@ -32,6 +32,8 @@ class ActionModule(Action):
                 if job.error:
                     self.warn(f"The earlier run's {what} failed: {job.error}")
         node = records.load(Inspection, result["inspection"])
+        if keys.settle(self, description, node):
+            result["inspection"]["settled"] = ""  # it was judged with another key
         links = [records.load(Link, link) for link in result["links"]]
         ranks.post(self.host, description, ranks.Seen(links, node.current, node.way_back))
         due = machine.due(self.host, self.lookup(self.host), description, node.hardware, result["due"])

@@ -8,6 +8,9 @@ argument_specs:
       vllm_restart:
         description: The services to restart although nothing has changed, or `all`.
         type: raw
+      vllm_new_key:
+        description: The services whose automatic key is replaced by a new one, or `all`. Their clients need the new key.
+        type: raw
       vllm_replace:
         description: >-
           `true` stops someone else's vLLM server that holds the port or the GPU. Names of units, containers or
