@@ -67,7 +67,7 @@ class Launch:
 
     @property
     def is_gateway(self) -> bool:
-        return bool(self.expectation.routes)
+        return self.expectation.is_gateway
 
     @property
     def revision(self) -> str:

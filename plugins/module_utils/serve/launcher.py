@@ -24,6 +24,7 @@ from ..node import docker, files, gpus, pressure, processes
 from ..node.layout import Layout
 from ..ranks.tie import Tie
 from ..ranks.wire import Parted
+from ..scripts.vllm_fleet_key import REVISION_VARIABLE
 from ..spark import page_cache
 from . import watchdog
 from .launch import secret_env
@@ -138,6 +139,8 @@ class Launcher:
         for number in STOP_SIGNALS:
             signal.signal(number, self._stop)
         env = {**os.environ, **secret_env(self.revision.secrets), **held}
+        if self.launch.is_gateway:
+            env[REVISION_VARIABLE] = str(self.revision.folder)
         # If this process is killed, supervisord would leave the server running.
         tether = partial(prctl, PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)
         server = subprocess.Popen(command, env=env, cwd=self.launch.cache, stdin=subprocess.DEVNULL, preexec_fn=tether)

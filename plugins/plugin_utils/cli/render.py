@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(shown, indent=2))
         return 0
     for name, service in shown.items():
-        program = "the router" if "--replica" in service["argv"] else "vllm serve"
+        program = "the router" if service["argv"][0].startswith("--") else "vllm serve"
         print(f"==> {name}: {program} {shlex.join(service['argv'])}\n\n{service['unit']}")
     if not shown:
         print(f"{arguments.host} has no started service.")
