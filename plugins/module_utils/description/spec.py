@@ -214,6 +214,12 @@ class Service:
     rank: int = 0  # this host's place among them
     network: str = ""  # the subnet that they talk over; empty: the fastest that they share
     routes: list[Route] | None = None  # None: it is no gateway
+    engine_ports_open_to: list[str] = field(default_factory=list)  # subnets, besides its own ranks
+    default_share: float = 0  # the gpu-memory-utilization that a Spark gives it, since args has none
+
+    @property
+    def final_args(self) -> dict[str, Any]:
+        return {**self.args, "gpu-memory-utilization": self.default_share} if self.default_share else self.args
 
     @property
     def is_gateway(self) -> bool:

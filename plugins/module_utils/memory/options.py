@@ -156,4 +156,4 @@ def of(service: Service, version: Version | None, gpus: list[Gpu]) -> Options:
     # A build from a tree without tags calls itself 0.1.
     known = version if version and version >= (0, 2) else None
     ranks = {"nnodes": len(service.nodes), "node-rank": service.rank} if service.nodes else {}
-    return Options({**service.args, **ranks}, service.env, known, gpus[0] if gpus else None)
+    return Options({**service.final_args, **ranks}, service.env, known, gpus[0] if gpus else None)

@@ -59,6 +59,7 @@ class Launch:
     cuda: str = ""  # the version of the toolkit that an environment has
     health: Health = field(default_factory=Health)
     span: Span | None = None
+    engine_ports_open_to: list[str] = field(default_factory=list)
 
     @property
     def is_worker(self) -> bool:
@@ -131,7 +132,7 @@ def _build(service: Service, secrets: Secrets, staged: dict[str, Staged], machin
     cache = layout.cache(service.name, records.digest([runtime.pinned_as or runtime.location, user]))
     gpus = service.gpus if site.has_gpus else []
     visible = service.visible_gpus if site.has_gpus else []
-    service = tuned(service, visible, machine)
+    service = tuned(replace(service, args=service.final_args), visible, machine)
     pin = None if name else records.load(EnvironmentPin, runtime.pin)
     cuda = pin.cuda or pin.wanted.cuda if pin and applies(pin, site.has_gpus) else ""
 
@@ -180,6 +181,7 @@ def _build(service: Service, secrets: Secrets, staged: dict[str, Staged], machin
         gpu_share=_share(service.args),
         cuda=cuda,
         health=service.health,
+        engine_ports_open_to=service.engine_ports_open_to,
     )
 
 
