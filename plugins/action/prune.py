@@ -1,4 +1,4 @@
-"""Lists or deletes what a node no longer needs, sparing all that its lock and its vllm_models name."""
+"""Lists or deletes what a node no longer needs, sparing all that its lock and its inventory name."""
 
 from __future__ import annotations
 
@@ -17,9 +17,8 @@ class ActionModule(Action):
         models = valid(
             *read_models(self.host, valid(*plain_variables(self.lookup(self.host), ["vllm_models"], self.host)))
         )
-        result = self.call(
-            "prune", **{"keep_pins": pins, "keep_models": [model.name for model in models], **self.arguments}
-        )
+        names = [*(model.name for model in models), *self._local_models()]
+        result = self.call("prune", **{"keep_pins": pins, "keep_models": names, **self.arguments})
         unused = result["unused"]
         rows = [
             {"host": self.host, "kind": item["kind"], "size": wording.size(item["size"]), "name": item["name"]}
@@ -28,5 +27,14 @@ class ActionModule(Action):
         total = wording.size(sum(item["size"] for item in unused))
         deleted = result["changed"] and not self._task.check_mode
         note = f"deleted {total}." if deleted else f"-e vllm_allow_delete=true deletes these {total}."
-        self.summarise(rows or [{"host": self.host, "kind": "(nothing unused)"}], [note] if unused else [])
+        notes = [f"kept {item['name']} ({wording.size(item['size'])}): {item['kept']}" for item in result["kept"]]
+        empty = {"host": self.host, "kind": "(nothing to delete)" if notes else "(nothing unused)"}
+        self.summarise(rows or [empty], [*notes, *([note] if unused else [])])
         return result
+
+    def _local_models(self) -> list[str]:
+        """Of services that have never run, too. Their description may have mistakes."""
+        given = plain_variables(self.lookup(self.host), ["vllm_services", "vllm_profiles"], self.host)[0]
+        pieces = (piece for named in given.values() if isinstance(named, dict) for piece in named.values())
+        names = (piece.get("model") for piece in pieces if isinstance(piece, dict))
+        return [name for name in names if isinstance(name, str) and name.startswith(("/", "~/"))]

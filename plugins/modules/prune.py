@@ -5,7 +5,7 @@ module: prune
 short_description: List or delete what a node no longer needs
 description:
   - Covers the images, environments, wheels, sources, weights and caches that the collection made, and that neither
-    the current nor the previous state uses.
+    the current nor the previous state uses. What anything else uses or may use is kept.
 author: The vllm-fleet maintainers
 extends_documentation_fragment:
   - gpufleet.vllm.common
@@ -21,7 +21,7 @@ options:
     elements: dict
     default: []
   keep_models:
-    description: Repositories to spare. Those in C(vllm_models) are filled in for you.
+    description: Repositories and local models to spare. Those of the inventory are filled in for you.
     type: list
     elements: str
     default: []
@@ -36,6 +36,11 @@ EXAMPLES = r"""
 RETURN = r"""
 unused:
   description: Each one's C(kind), C(name) and C(size) in bytes.
+  type: list
+  elements: dict
+  returned: success
+kept:
+  description: The same for what may not be deleted, with the reason in C(kept).
   type: list
   elements: dict
   returned: success
@@ -61,11 +66,11 @@ def tidy(module: AnsibleModule, node: Node) -> dict[str, Any]:
     params = module.params
     deleting = params["delete"] and not module.check_mode
     with prune.at_rest(node) if deleting else contextlib.nullcontext():
-        unused = prune.find(node, params["keep_pins"], params["keep_models"])
-        for item in unused if deleting else []:
-            prune.delete(node, item)
+        found = prune.find(node, params["keep_pins"], params["keep_models"])
+        found = [prune.delete(node, item) for item in found] if deleting else found
+    unused, kept = [item for item in found if not item.kept], [item for item in found if item.kept]
     diff = adapter.change(module, "unused", "".join(f"{item.name}\n" for item in unused if params["delete"]), "")
-    return {"changed": params["delete"] and bool(unused), "unused": unused, "diff": diff}
+    return {"changed": params["delete"] and bool(unused), "unused": unused, "kept": kept, "diff": diff}
 
 
 if __name__ == "__main__":

@@ -173,6 +173,7 @@ class Handler(BaseHTTPRequestHandler):
         if route != "resolve":
             siblings = [{"rfilename": entry["path"]} for entry in tree]
             about = {"id": repository, "sha": commit, "gated": "manual" if gate else False, "siblings": siblings}
+            about["private"] = repository in self.settings.get("private", {})
             return self.answer(200, about)
         if gate not in (None, token):
             return self.refuse(403 if token else 401, "GatedRepo")

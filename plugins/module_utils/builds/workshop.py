@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -88,7 +87,7 @@ def opened(node: Node, progress: Progress) -> Iterator[Workshop]:
             yield shop
         finally:
             _end_leftovers(shop)
-        shutil.rmtree(shop.folder, ignore_errors=True)
+        files.discard(shop.folder)
 
 
 def job_count(available_memory: int, cores: int, memory_per_job: int) -> int:

@@ -7,7 +7,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -69,6 +69,12 @@ class Ledger:
             with contextlib.suppress(OSError):
                 return str(self._entry(status, kind).readlink())
         return ""
+
+    def history(self) -> Callable[[os.stat_result], str]:
+        """Tells the hub's hash of a file, even if someone has since made or removed a hard link to it."""
+        entries = ((entry.name.rsplit("-", 2)[0], str(entry.readlink())) for entry in self.folder.glob("[0-9]*"))
+        hashes = dict(sorted(entries, reverse=True))  # git's wins: a sha256 beside it comes from a local model
+        return lambda status: hashes.get("-".join(map(str, _content(status))), "")
 
     def remember(self, status: os.stat_result, value: str) -> None:
         if self.writes:

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from ..artifacts import Progress
@@ -34,7 +35,7 @@ def resolve(node: Node, pin: ModelPin) -> ModelPin:
     request |= {"try": config.files_of(pin.wanted), "largest": config.LARGEST}
     answer: Data = {}
     _ask(node, pin.wanted, request, answer.update, {"PYTHONDONTWRITEBYTECODE": "1"})
-    return pinned(pin.wanted, answer["commit"], answer["files"], answer["texts"])
+    return replace(pinned(pin.wanted, answer["commit"], answer["files"], answer["texts"]), gated=answer["gated"])
 
 
 def pinned(wanted: ModelWant, commit: str, files: Data, texts: dict[str, str]) -> ModelPin:

@@ -22,6 +22,7 @@ class ModelPin:
     commit: str = ""  # empty for a folder on the node
     files: dict[str, str] = field(default_factory=dict)  # path -> SIZE/KIND:HASH, one line each in a lock
     config: records.Data = field(default_factory=dict)  # see config.py; it bears on advice only
+    gated: bool | None = None  # or private. None: not known
 
     @property
     def complete(self) -> bool:

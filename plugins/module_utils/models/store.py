@@ -18,7 +18,7 @@ from ..errors import FleetError
 from ..node import files
 from ..node.layout import Node
 from ..wording import listed
-from . import adoption, hub
+from . import adoption, hub, sharing
 from .hashes import Ledger, regular
 from .meter import Meter, failing
 from .pin import File, ModelPin, contents, location
@@ -39,6 +39,7 @@ def find(node: Node, pin: ModelPin) -> Staged | None:
 def stage(node: Node, pin: ModelPin, progress: Progress, from_peer: Download | None = None) -> Staged:
     wanted, folder = contents(pin), location(node.model_dir, pin)
     _make_readable(folder.parent)
+    sharing.mark(node)
     with files.locked(folder.with_name(".lock")):
         published = folder.exists()
         job = _Job(node, pin, folder if published else folder.with_name(f".{folder.name}"), Ledger.of(node), progress)

@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from .. import wording
 from ..errors import FleetError
+from . import mounts
 
 CHUNK = 1 << 20
 DISK_RESERVE = 500_000_000  # logs, the journal and the running server's caches need room too
@@ -95,7 +96,8 @@ def draft_of(folder: Path) -> Iterator[Path]:
     """An empty folder that replaces `folder` if the block ends well. The caller is its only writer."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     for abandoned in folder.parent.glob(f".{folder.name}.*"):
-        shutil.rmtree(abandoned, ignore_errors=True)
+        discard(abandoned)
+    _require_unmounted(folder)
     draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f".{folder.name}."))
     replaced = draft.with_name(draft.name + ".old")
     try:
@@ -124,10 +126,23 @@ def require_space(path: Path, needed: int, purpose: str, way_out: str) -> None:
 
 
 def remove(path: Path) -> None:
+    """Never through a link, and never what is mounted there."""
     if path.is_dir() and not path.is_symlink():
+        _require_unmounted(path)
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def discard(path: Path) -> None:
+    """For tidying up, which is no reason to fail."""
+    with contextlib.suppress(FleetError, OSError):
+        remove(path)
+
+
+def _require_unmounted(folder: Path) -> None:
+    if points := mounts.within(folder):
+        raise FleetError(f"{folder} has to be deleted, but something is mounted at {points[0]}. Unmount it.")
 
 
 def sync_folders(*folders: Path) -> None:

@@ -122,7 +122,8 @@ class Hub:
             if name in files and files[name][0] <= self.request["largest"]:
                 with contextlib.suppress(HubError):
                     texts[name] = self.ask(self.url(commit, name), "file", name).text
-        return {"commit": commit, "files": files, "texts": texts}
+        gated = bool(about.get("gated") or about.get("private")) if {"gated", "private"} & set(about) else None
+        return {"commit": commit, "files": files, "texts": texts, "gated": gated}
 
     def download(self) -> None:
         self.received = {file["name"]: 0 for file in self.request["files"]}

@@ -1,23 +1,24 @@
-"""What the collection put on a node and neither the current nor the previous state uses."""
+"""Deleting what the collection has made and nothing uses. Where either is in doubt, a thing is kept with the reason."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .. import records, staging
-from ..builds import source
-from ..errors import FleetError
+from .. import records
+from ..errors import FleetError, explain
 from ..images import build, image
-from ..node import docker, facts, files, jobs
+from ..models import sharing
+from ..node import docker, files, jobs, mounts
 from ..node.layout import Node
 from ..serve import journal
-from . import status
+from . import leftovers, status, usage
 
-NAME = "[0-9a-f]" * 16  # vllm_model_dir may hold other people's folders too
+IMAGE = "image"
+DOWNLOADING = "a download is at work there"
 
 
 @dataclass(frozen=True)
@@ -25,26 +26,17 @@ class Unused:
     kind: str
     name: str  # a path, or an image's reference
     size: int  # that deleting it would free
+    kept: str = ""  # why it may not be deleted
 
 
 def find(node: Node, locked_pins: list[records.Data], kept_models: list[str]) -> list[Unused]:
-    """`kept_models` are repositories that were asked for on their own, which no state uses."""
-    used = _used(node, locked_pins)
-    folders = {
-        "environment": node.home.glob(f"envs/{NAME}"),
-        "wheel": node.home.glob(f"wheels/{NAME}"),
-        "source": (path for path in node.home.glob("sources/*") if path.suffix != ".lock"),
-        "file": node.home.glob("files/*"),
-        "compile cache": (*node.home.glob("caches/*/*"), *node.home.glob("builds/ccache")),
-        "download cache": (*node.home.glob("uv/cache"), *node.home.glob("xet")),
-        "abandoned draft": (path for kind in ("envs", "wheels") for path in node.home.glob(f"{kind}/.{NAME}.*")),
-        "abandoned copy": node.home.glob("copies/*"),
-        "abandoned build": filter(Path.exists, [build.workplace(node), node.home / "builds" / "work"]),
-        "build log": node.home.glob(f"builds/logs/{NAME}.log"),
-        "model": _models(node, kept_models),
-    }
-    unused = [(kind, path) for kind, paths in folders.items() for path in sorted(paths) if str(path) not in used]
-    return [*(Unused(kind, str(path), _size(path)) for kind, path in unused), *_images(node, used)]
+    """All that this installation no longer needs. `kept_models` are the repositories and folders in the inventory."""
+    own, foreign = usage.own(node, locked_pins, kept_models), usage.foreign(node)
+    found = [
+        _judged(kind, path, _link_to(path, node.home), foreign)
+        for kind, path in leftovers.in_home(node, lambda path: bool(own.user_of(path)))
+    ]
+    return [*found, *_models(node, own, foreign), *_images(node, own, foreign)]
 
 
 @contextlib.contextmanager
@@ -60,51 +52,87 @@ def at_rest(node: Node) -> Iterator[None]:
         yield
 
 
-def delete(node: Node, item: Unused) -> None:
-    if item.kind == "image":
-        image.remove(node, item.name)
-        build.forget(node, item.name)
-        return
-    doomed = Path(item.name)
-    if doomed.is_dir() and not doomed.name.startswith("."):  # half of it must not pass for the whole
-        files.remove(hidden := doomed.with_name(f".{doomed.name}.deleted"))
-        doomed = doomed.rename(hidden)
-    files.remove(doomed)
+def delete(node: Node, item: Unused) -> Unused:
+    """What cannot be deleted comes back as kept, so that the rest still goes."""
+    if item.kept:
+        return item
+    try:
+        if item.kind == IMAGE:
+            image.remove(node, item.name)
+            build.forget(node, item.name)
+        elif item.kind == leftovers.MODEL:
+            with _without_download(Path(item.name).parent) as is_idle:
+                if not is_idle:
+                    return replace(item, kept=DOWNLOADING)
+                _remove(Path(item.name))
+        else:
+            _remove(Path(item.name))
+    except (FleetError, OSError) as error:
+        return replace(item, kept=explain(error))
+    return item
 
 
-def _used(node: Node, locked_pins: list[records.Data]) -> set[str]:
-    entries = [entry for state in journal.read(node).states[-2:] for entry in state.services.values()]
-    used = {str(Path(entry.launch.cache).parent) for entry in entries}
-    site = facts.site(node)
-    for pin in (*locked_pins, *(pin for entry in entries for pin in entry.record.pins.values())):
-        used.add(staging.predicted(pin, site).location)
-        if staging.kind_of(pin) == "image":
-            used.update(build.inputs(node, staging.typed(pin)))
-        if staging.kind_of(pin) in ("environment", "source"):
-            known = staging.typed(pin)
-            used.update(map(str, source.parts(node, known)) if known.wanted.source else ())
-            used.update(str(node.attachment(file).parent) for file in known.wanted.attachments)
-    # A service may name a folder in our store, or below one, as its local model.
-    return used | {str(parent) for path in used for parent in Path(path).parents}
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.name.startswith("."):
+        files.remove(hidden := path.with_name(leftovers.doomed_name(path.name)))
+        path = path.rename(hidden)
+    files.remove(path)
 
 
-def _models(node: Node, kept: list[str]) -> Iterator[Path]:
-    """The store leaves a .lock in each repository's folder, which tells ours from a namesake."""
-    for marker in (*node.model_dir.glob("*/.lock"), *node.model_dir.glob("*/*/.lock")):
-        if str(marker.parent.relative_to(node.model_dir)) not in kept:
-            yield from (path for pattern in (NAME, f".{NAME}*", ".partial") for path in marker.parent.glob(pattern))
+@contextlib.contextmanager
+def _without_download(repository: Path) -> Iterator[bool]:
+    with (repository / ".lock").open() as lock:
+        yield files.try_lock(lock)
 
 
-def _images(node: Node, used: set[str]) -> Iterator[Unused]:
-    names = (image.local_name(node, name) for name in used if "sha256:" in name)
-    in_use = {found["Id"] for name in names if (found := docker.inspect("images", name))}
+def _models(node: Node, own: usage.Usage, foreign: usage.Usage) -> Iterator[Unused]:
+    entries = (entry for state in journal.read(node).states for entry in state.services.values())
+    served = {mounts.real(Path(path)) for entry in entries for path in entry.launch.models.values()}
+    shared = sharing.reason(node) or sharing.stranger(node, served)
+    root = node.model_dir if node.settings.model_dir else node.home
+
+    def doubt(path: Path) -> str:
+        if reason := _link_to(path, root) or (shared and f"{node.model_dir} is shared: {shared}"):
+            return reason
+        if not (path.name.startswith(".") or sharing.is_as_fetched(node, path)):
+            return "its files are not the ones that this installation fetched"
+        with _without_download(path.parent) as is_idle:
+            return "" if is_idle else DOWNLOADING
+
+    for repository in sharing.repositories(node):
+        for path in leftovers.in_repository(repository):
+            if not own.user_of(path):
+                yield _judged(leftovers.MODEL, path, doubt(path), foreign)
+
+
+def _images(node: Node, own: usage.Usage, foreign: usage.Usage) -> Iterator[Unused]:
     for reference in image.pulled(node):
         found = docker.inspect("images", image.local_name(node, reference))
-        if found and found["Id"] not in in_use:
-            yield Unused("image", reference, found["Size"])
+        if found and found["Id"] not in own.images:
+            user = foreign.images.get(found["Id"])
+            yield Unused(IMAGE, reference, found["Size"], f"{user} uses it" if user else "")
+
+
+def _judged(kind: str, path: Path, doubt: str, foreign: usage.Usage) -> Unused:
+    reasons = [
+        doubt,
+        *(f"something is mounted at {point}" for point in mounts.within(path)),
+        *(f"it is mounted at {point}" for point in mounts.bound_elsewhere(path)),
+        *(f"{user} uses it" for user in [foreign.user_of(path)] if user),
+    ]
+    return Unused(kind, str(path), _size(path), next(filter(None, reasons), ""))
+
+
+def _link_to(path: Path, root: Path) -> str:
+    """What lies behind a link below the root is someone else's."""
+    steps = (step for step in (path, *path.parents) if root in step.parents)
+    return next((f"{step} is a link" for step in steps if step.is_symlink()), "")
 
 
 def _size(path: Path) -> int:
     """A file that is linked from elsewhere stays."""
-    paths = [path] if path.is_file() else [Path(root, name) for root, _, names in os.walk(path) for name in names]
-    return sum(file.st_size for file in map(Path.lstat, paths) if file.st_nlink == 1)
+    size = 0
+    for file in [path] if path.is_file() else (Path(root, name) for root, _, names in os.walk(path) for name in names):
+        with contextlib.suppress(OSError):  # a download has moved it
+            size += file.lstat().st_size if file.lstat().st_nlink == 1 else 0
+    return size

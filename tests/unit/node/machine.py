@@ -14,7 +14,7 @@ import urllib.parse
 
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import Attachment, Settings
-from ansible_collections.gpufleet.vllm.plugins.module_utils.node import docker, files, layout
+from ansible_collections.gpufleet.vllm.plugins.module_utils.node import docker, files, installations, layout, mounts
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.layout import Node
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import foreign
 
@@ -30,6 +30,8 @@ def program(path, script):
 def apart(tmp_path, monkeypatch):
     """Keeps a test away from the machine's Docker, systemd, GPUs and logins."""
     monkeypatch.setattr(docker, "SOCKET", tmp_path / "docker.sock")
+    monkeypatch.setattr(installations, "UNITS", (tmp_path / "units",))
+    monkeypatch.setattr(mounts, "ROOT", tmp_path / "root")
     for module in (layout, foreign):
         monkeypatch.setattr(module, "can_use_systemd", lambda: False)
     for name in [name for name in os.environ if name.startswith(("GIT_", "UV_", "PIP_", "XDG_", "SUDO_"))]:
