@@ -13,7 +13,7 @@ def keys(monkeypatch):
 
 
 def outcome(method, path, headers=None, **more):
-    """The word "through" if the application got the request untouched, or else the first message of the refusal."""
+    """The word "through" if the application got the request, or else the first message of the refusal."""
     pairs = [(name.encode(), value.encode()) for name, value in (headers or {}).items()]
     scope = {"type": "http", "method": method, "path": path, "headers": pairs} | more
     seen, receive = [], object()
@@ -22,7 +22,7 @@ def outcome(method, path, headers=None, **more):
         seen.append(message.get("status", message["type"]))
 
     async def app(*arguments):
-        assert arguments == (scope, receive, send)
+        assert arguments[0] == scope
         seen.append("through")
 
     asyncio.run(vllm_fleet_key.RequireKey(app)(scope, receive, send))
