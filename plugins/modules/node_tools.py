@@ -77,6 +77,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import adapter
+from ..module_utils.models import access
 from ..module_utils.node import jobs, tools
 from ..module_utils.node.layout import Node
 
@@ -101,6 +102,7 @@ def install(module: AnsibleModule, node: Node) -> dict[str, Any]:
     if not module.check_mode:
         if "agent" in lacking:
             tools.install_agent(node, params["agent"], params["archive"])
+            access.protect_served(node)
         if set(lacking) - {"agent"} and not is_deferred:
             started["tools"] = jobs.start(node, "tools", needs, "")
     diff = adapter.change(module, "installed tools", "", "".join(f"{name}\n" for name in lacking))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..description.spec import Secrets
+from ..models import access
 from ..node.layout import Node
 from . import revisions, units
 from .journal import Entry
@@ -23,4 +24,5 @@ def entry_for(node: Node, wanted: Wanted, secrets: Secrets, prepare: bool) -> En
     revision = revisions.name_for(node, launch, secrets)
     if prepare:
         revisions.Revision.of(node, launch.name, revision).prepare(launch, secrets)
+        access.admit(node, launch)
     return Entry(launch, revision, units.render(launch, node, revision, node.supervisor), wanted.record)
