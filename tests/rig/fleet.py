@@ -59,8 +59,9 @@ class Run:
 
 
 class Fleet:
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, checkout=machine.CHECKOUT):
+        """Its playbooks are those of `checkout`, which can be an earlier release."""
+        self.folder, self.checkout = Path(folder), checkout
 
     def add(self, host, user="root", **variables):
         inventory = self.folder / "hosts.yml"
@@ -96,12 +97,12 @@ class Fleet:
         """In a session of its own, so that `kill` gets all of it."""
         path = playbook
         if isinstance(playbook, str):
-            path = machine.CHECKOUT / ("site.yml" if playbook == "site" else f"playbooks/{playbook}.yml")
+            path = self.checkout / ("site.yml" if playbook == "site" else f"playbooks/{playbook}.yml")
         limit = ",".join(word.name for word in words if not isinstance(word, str))
         options = [*(word for word in words if isinstance(word, str)), *(["-l", limit] if limit else [])]
         return subprocess.Popen(
             [BIN / "ansible-playbook", "-i", self.folder, path, *options, "-e", json.dumps(extra)],
-            env={**environment(), "ANSIBLE_DISPLAY_OK_HOSTS": str(shows_all)},
+            env={**environment(self.checkout), "ANSIBLE_DISPLAY_OK_HOSTS": str(shows_all)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -125,11 +126,19 @@ class Fleet:
         path.write_text(yaml.dump(data, Dumper=Dumper))
 
 
-def environment():
+def environment(checkout=machine.CHECKOUT):
     """As a user has it: with bytecode caches, and of Molecule's settings for Ansible only the rig's callbacks."""
     dropped = {name for name in os.environ if name.startswith(("ANSIBLE_", "PYTHONDONT"))}
     dropped.discard("ANSIBLE_CALLBACK_PLUGINS")
-    return {name: value for name, value in os.environ.items() if name not in dropped} | ENVIRONMENT
+    kept = {name: value for name, value in os.environ.items() if name not in dropped} | ENVIRONMENT
+    if checkout == machine.CHECKOUT:
+        return kept
+    # The callbacks share packed modules, which two releases must not.
+    return kept | {
+        "ANSIBLE_CONFIG": str(checkout / "ansible.cfg"),
+        "ANSIBLE_COLLECTIONS_PATH": str(checkout / "collections"),
+        "ANSIBLE_CALLBACK_PLUGINS": str(checkout / "tests/rig/callbacks"),
+    }
 
 
 def kill(process):
