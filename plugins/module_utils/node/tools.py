@@ -102,6 +102,8 @@ def index_environment(node: Node) -> dict[str, str]:
     named = (env.get(name) for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"))
     if index := next(filter(None, named), "".join(pip.get("index-url", []))):
         env.update(UV_DEFAULT_INDEX=index, PIP_INDEX_URL=index)
+    if extra := pip.get("extra-index-url"):
+        env.setdefault("PIP_EXTRA_INDEX_URL", " ".join(extra))
     if links := [link for link in pip.get("find-links", []) if "://" in link or Path(link).exists()]:
         env.setdefault("UV_FIND_LINKS", ",".join(links))
     return env
