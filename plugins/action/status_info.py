@@ -23,6 +23,8 @@ class ActionModule(Noting):
         self.summarise(rows or [{"host": self.host, "service": "(none)"}], notes)
         if path := self.noted_at:
             seen.note_health(path, {name: _health(status) for name, status in result["services"].items()}, "status")
+        if down := [name for name, status in result["services"].items() if status["condition"] == "down"]:
+            return {**result, "failed": True, "msg": f"{self.host}: down: {', '.join(down)}. The table says why."}
         return result
 
 

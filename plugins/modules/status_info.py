@@ -5,6 +5,7 @@ module: status_info
 short_description: Say what a node's services are doing
 description:
   - Sends no completion, so it is quick on a busy server too.
+  - Fails if a service that should be started is down.
 author: The vllm-fleet maintainers
 extends_documentation_fragment:
   - gpufleet.vllm.common

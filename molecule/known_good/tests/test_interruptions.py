@@ -17,6 +17,17 @@ STEPS = {
     "record": "Wait for the servers",
 }
 PAUSES = {"check": "check", "switch": "start", "verify": "reply"}
+TUNNEL = "/etc/systemd/system/vllm-fleet-tunnel.service"
+# A scope as runc makes it, and one GPU of two given as NVIDIA's hook does: mounted, and allowed behind systemd's back.
+# Under cgroup v2 the hook does that with BPF, which is left out. On request it says which GPUs it can open.
+GPU_CONTAINER = """
+mknod /dev/nvidia0 c 1 8; mknod /dev/nvidia1 c 1 9; mkfifo /run/ask /run/answer /run/up
+systemd-run -q --scope -u ollama -p DevicePolicy=strict -p 'DeviceAllow=/dev/null rw' unshare -m bash -c '
+    mount --bind /dev/nvidia0 /dev/nvidia0; echo >/run/up; read </run/ask
+    for gpu in /dev/nvidia[01]; do true <$gpu && echo $gpu; done >/run/answer' &>/dev/null &
+read </run/up
+for rules in $(find /sys/fs/cgroup -path '*/ollama.scope/devices.allow'); do echo 'c 1:8 rw' >$rules; done
+"""
 
 
 @pytest.fixture(scope="module")
@@ -56,10 +67,17 @@ def until(own_fleet, host, text):
     return play
 
 
-def test_a_first_install(own_fleet, host, want):
+def test_a_first_install_spares_a_users_unit_and_the_gpu_of_a_container(own_fleet, host, want):
+    host.put("[Service]\nExecStart=/bin/sleep infinity\n", TUNNEL)
+    host.run("systemctl start vllm-fleet-tunnel")
+    tunnel = views.main_pid(host, "tunnel")
+    host.run(GPU_CONTAINER)
     want(1000)
     own_fleet.run("site")
     assert length(host) == 1000
+    assert (views.main_pid(host, "tunnel"), host.run(f"cat {TUNNEL}").stdout[:9]) == (tunnel, "[Service]")
+    host.run("echo >/run/ask")
+    assert host.run("cat /run/answer").stdout.split() == ["/dev/nvidia0"]
 
 
 @pytest.mark.parametrize(
@@ -92,6 +110,24 @@ def test_the_node_restores_by_itself_when_the_controller_has_gone(own_fleet, hos
     fleet.kill(until(own_fleet, host, "Launch the switch"))
     await_rest(host)
     assert length(host) == old
+
+
+def test_a_switch_whose_job_is_killed_is_undone(own_fleet, host, want):
+    old = length(host)
+    want(1998, STANDIN_PAUSE_AT="reply")
+    with standin.paused(host, "reply"):
+        play = until(own_fleet, host, ": verifying (")
+        fleet.pause(play)
+        assert length(host) == 1998
+        # Its whole scope, as systemd-oomd does.
+        host.run("systemctl kill -s KILL $(ps -o unit= -p $(pgrep -f 'current [j]ob switch-'))")
+        machine.wait_until(lambda: length(host) == old, "the old server did not come back.")
+        fleet.resume(play)
+    run = fleet.Run(0, play.communicate()[0])
+    assert play.returncode, run
+    assert "The job was killed, so the node undid its work" in run
+    assert "Restored and verified app. Serving: app at http://127.0.0.1:8000." in run
+    assert host.run("ls /run/systemd/system.control | grep vllm", check=False).stdout == ""
 
 
 def test_a_host_killed_during_verification_boots_into_the_old_state(own_fleet, host, want):

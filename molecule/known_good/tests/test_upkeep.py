@@ -144,7 +144,7 @@ def test_a_full_rehash_finds_what_timestamps_hide(own_fleet, host, app):
     own_fleet.run("drift", vllm_rehash=True)
 
 
-def test_the_memory_guard_spares_a_resting_spark_and_stops_a_falling_one(own_fleet, host):
+def test_the_memory_guard_spares_a_resting_spark_and_stops_a_falling_one_until_memory_is_back(own_fleet, host):
     services = own_fleet.get(host, "vllm_services")
     services["app"]["health"] = {"memory_guard": True}
     own_fleet.run("site", vllm_services=services)
@@ -156,20 +156,18 @@ def test_the_memory_guard_spares_a_resting_spark_and_stops_a_falling_one(own_fle
         assert "vllm_allow_downtime=true" in own_fleet.run("site", fails=True, vllm_services=services)
         assert views.main_pid(host, "app") == pid
         host.run(shlex.join(["python3", "-c", BAD_START, MEMINFO]))
+        views.await_restart(host, "app", pid)
+        pausing = "journalctl -b -t vllm-fleet-app | grep -q 'once memory is free'"
+        machine.wait_until(lambda: not host.run(pausing, check=False).rc, "app does not wait for memory.")
+        run = own_fleet.run("status", fails=True)
+        assert "once memory is free. The memory guard stopped it" in run
+        assert "was losing" in run
+        assert views.served(host, 8000) is None
+        assert views.served(host, 8001)
     finally:
         host.run("umount /proc/meminfo")
-    machine.wait_until(
-        lambda: not host.run("systemctl is-failed vllm-fleet-app", check=False).rc, "app was not stopped.", 20
-    )
-    assert views.served(host, 8001)
-    host.reboot()
-    views.await_serving(host, 8001)
-    assert views.served(host, 8000) is None
-    run = own_fleet.run("status")
-    assert "was losing" in run
-    assert "it stays stopped" in run
+    views.await_serving(host, 8000, seconds=120)
     own_fleet.run("site")
-    assert views.served(host, 8000)
 
 
 @pytest.mark.slow

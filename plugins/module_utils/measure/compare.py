@@ -15,7 +15,7 @@ from ..errors import FleetError, explain_any
 from ..health.verify import Report, is_ready, verify
 from ..node import files, jobs
 from ..node.layout import Node
-from ..serve import changes, journal, preflight
+from ..serve import changes, journal, preflight, undo
 from ..serve.journal import Entry
 from ..serve.recovery import Recovery
 from ..serve.revisions import Revision
@@ -56,7 +56,7 @@ class Outcome:
 def work(node: Node, data: records.Data, progress: Progress) -> Outcome:
     request = records.load(Request, data)
     progress("waiting for another run")
-    with files.locked(node.switch_lock):
+    with undo.if_killed(node):
         return _Run(node, request, progress).run()
 
 
@@ -128,7 +128,7 @@ class _Run:
     def _in_turn(self, candidate: Candidate) -> Trial:
         entry, step = candidate.entry, changes.Changes([self.name], {self.name: ""})
         try:
-            preflight.check(self.node, self.servers.supervisor, {self.name: entry}, step, may_replace=False)
+            preflight.check(self.node, self.servers.supervisor, {self.name: entry}, step, preflight.Consent())
         except FleetError as error:
             return Trial("", {}, "refused", str(error))
         if original := self.current.started.get(self.name):

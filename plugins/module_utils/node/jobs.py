@@ -49,6 +49,20 @@ class Job:
         return now != then or self.seconds - shown.seconds >= silence
 
 
+@dataclass(frozen=True)
+class Own:
+    name: str
+    lock: int  # the descriptor
+
+
+_own: list[Own] = []
+
+
+def own() -> Own | None:
+    """The job that this process runs."""
+    return next(iter(_own), None)
+
+
 def name_of(kind: str, request: Any) -> str:
     return f"{kind}-{records.digest(request)}"
 
@@ -65,6 +79,7 @@ def start(node: Node, kind: str, request: Any, title: str, source: Any = None) -
         if not files.try_lock(lock):
             return name
         files.write_json(folder / "state.json", records.dump(Job("running", title, time.time())))
+        order = {"settings": node.settings, "request": request, "lock": lock.fileno()}
         with (folder / "log").open("w") as log:
             process = subprocess.Popen(
                 [*own_scope(), *node.agent_command("job", name)],
@@ -78,14 +93,18 @@ def start(node: Node, kind: str, request: Any, title: str, source: Any = None) -
             )
     assert process.stdin
     with process.stdin as pipe:  # the settings hold secrets, so they are never stored
-        pipe.write(json.dumps(records.dump({"settings": node.settings, "request": request})).encode())
+        pipe.write(json.dumps(records.dump(order)).encode())
     return name
 
 
 def run(name: str, work: Work) -> None:
     """The job's own side."""
     order = json.load(sys.stdin)
-    node = Node.here(records.load(Settings, order["settings"]))
+    _own.append(Own(name, order["lock"]))
+    perform(Node.here(records.load(Settings, order["settings"])), name, work, order["request"])
+
+
+def perform(node: Node, name: str, work: Work, request: records.Data) -> None:
     path = _folder(node, name) / "state.json"
     job = records.load(Job, files.read_json(path))
 
@@ -104,7 +123,7 @@ def run(name: str, work: Work) -> None:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", Caution)
         try:
-            job = replace(job, status="done", result=records.dump(work(node, order["request"], progress)))
+            job = replace(job, status="done", result=records.dump(work(node, request, progress)))
         except Exception as error:
             job = replace(job, status="failed", error=redact(explain_any(error), node.secrets))
     cautions = dict.fromkeys(redact(str(item.message), node.secrets) for item in caught if item.category is Caution)

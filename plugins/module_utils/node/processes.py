@@ -22,6 +22,7 @@ class Process:
     state: str
     started: int  # clock ticks after boot; with the pid, it tells a process from a later one
     cpu_seconds: float  # with the children that it has waited for
+    session: int = 0
 
 
 def get(pid: int) -> Process | None:
@@ -30,7 +31,7 @@ def get(pid: int) -> Process | None:
     if not fields or fields[0] == "Z":
         return None
     ticks = sum(map(int, fields[11:15]))
-    return Process(pid, int(fields[1]), fields[0], int(fields[19]), ticks / os.sysconf("SC_CLK_TCK"))
+    return Process(pid, int(fields[1]), fields[0], int(fields[19]), ticks / os.sysconf("SC_CLK_TCK"), int(fields[3]))
 
 
 def start_time(pid: int) -> float:

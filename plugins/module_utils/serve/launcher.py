@@ -1,6 +1,7 @@
 """What a unit runs. It is the server's parent from the start to the last child, and its watchdog.
 
 It adds the secrets, which no unit may hold, and lets the servers of a node start one after another, at boot too.
+After a failure it pauses first.
 """
 
 from __future__ import annotations
@@ -26,11 +27,11 @@ from ..ranks.tie import Tie
 from ..ranks.wire import Parted
 from ..scripts.vllm_fleet_key import REVISION_VARIABLE
 from ..spark import page_cache
-from . import watchdog
+from . import retries, watchdog
 from .launch import secret_env
 from .revisions import Revision
 from .startup import LOOK_EVERY, Patience, Sample
-from .units import STAY_STOPPED, STOP_GRACE
+from .units import STOP_GRACE
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 DRIVER_WAIT = 120
@@ -46,39 +47,77 @@ class Launcher:
         self.ending, self.ready = threading.Event(), threading.Event()
         self.container_pid = 0
         self.incident = ""
-        self.halted = self.is_stopping = False
+        self.is_stopping = False
         self.tie = Tie(self.launch.span, self.ending) if self.launch.span else None
         self.lost_rank = ""
         self.longest_silence = min(60, self.launch.health.stall_timeout / 2)
         self.own_gpus: list[gpus.Gpu] = []
 
     def run(self) -> int:
-        if reason := files.read(self.revision.halt):
-            _say(f"error: staying stopped, because {reason}. site.yml starts it again.")
-            return STAY_STOPPED
+        failures = self._pause()
         with self.layout.start_lock.open() as turn:
             try:
                 self._get_ready(turn)
             except Parted as error:
                 _say(f"starting anew, because {error}")
                 self._begin_again()
+            retries.write(self.revision.folder, failures + 1, is_due=True)  # beforehand, as it may be killed too
             server = self._spawn()
             self._await_ready(server)
         if not self.launch.is_worker:
             threading.Thread(target=self._watch_engine, daemon=True).start()
+        ready_at = time.monotonic()
         while self._goes_on(server, 0.5):
-            pass
+            if failures and time.monotonic() - ready_at > retries.STEADY_SECONDS:
+                failures = 0
+                retries.write(self.revision.folder, 1, is_due=True)
         if not self.ending.is_set():
             self.incident = f"the server exited with status {server.returncode}"
         self._end(server)
         if self.incident:
             _say(self.incident)
             with contextlib.suppress(OSError):
-                self.revision.note(self.incident + (", and it stays stopped" if self.halted else ""))
-        elif self.lost_rank:
+                self.revision.note(self.incident)
+        if self.is_stopping:
+            retries.forget(self.revision.folder)
+        elif self.lost_rank and not self.incident:
             _say(f"the server was stopped, because {self.lost_rank}")
+            retries.write(self.revision.folder, failures)
             self._begin_again()
-        return STAY_STOPPED if self.halted else int(bool(self.incident))
+        elif failures > 1:  # a running supervisord may still have a limit on starts
+            self._begin_again()
+        return int(bool(self.incident))
+
+    def _pause(self) -> int:
+        """Returns the number of failures in a row. A stop ends the pause, and clears them."""
+        folder, lacked_memory = self.revision.folder, self.revision.halt.exists()
+        before = retries.read(folder)
+        if seconds := before.pause(lacked_memory):
+            for number in STOP_SIGNALS:
+                signal.signal(number, self._stop)
+            retries.write(folder, before.failures, True, os.getpid(), until := time.time() + seconds)
+            _say(replace(before, until=until).outlook(lacked_memory))
+            self.ending.wait(seconds)
+            while lacked_memory and not self.ending.is_set() and not self._has_room():
+                self.ending.wait(LOOK_EVERY)
+            for number in STOP_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+            if self.is_stopping:
+                retries.forget(folder)
+                sys.exit(0)
+            self.revision.halt.unlink(missing_ok=True)
+        if seconds or before.is_due:
+            retries.write(folder, before.failures)
+        return before.failures
+
+    def _has_room(self) -> bool:
+        """No more than any start needs: that the guard lets it be, and on unified memory that its share is free."""
+        if processes.available_memory() < pressure.STARTING_SERVER.floor_when_falling_fast:
+            return False
+        if self.launch.gpu_share and not self.own_gpus and self.launch.gpus != []:
+            self.own_gpus = gpus.chosen(gpus.present(), self.launch.gpus)
+        share = self.launch.gpu_share if any(gpu.has_unified_memory for gpu in self.own_gpus) else 0
+        return processes.memory("MemAvailable") >= (share or 0) * processes.memory("MemTotal")
 
     def _get_ready(self, turn: IO[str]) -> None:
         def prepare() -> None:
@@ -103,7 +142,7 @@ class Launcher:
                 files.write(self.revision.waiting, text)
 
     def _begin_again(self) -> NoReturn:
-        """As the same process, so that only the rank at fault uses up the starts that its supervisor allows."""
+        """As the same process, so that its supervisor sees no failure."""
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         if self.is_stopping:
@@ -197,10 +236,11 @@ class Launcher:
         return pressure.READY_SERVER if self.ready.is_set() else pressure.STARTING_SERVER
 
     def _halt(self, reason: str) -> None:
-        self.incident, self.halted = f"error: the watchdog killed the server: {reason}", True
+        self.incident = f"error: the watchdog killed the server: {reason}"
         self.ending.set()
         processes.send(self._processes(), signal.SIGKILL)
-        files.write(self.revision.halt, reason)
+        with contextlib.suppress(OSError):
+            files.write(self.revision.halt, reason)
 
     def _watch_engine(self) -> None:
         if reason := watchdog.until_frozen(self.revision, self._processes, self.ending):

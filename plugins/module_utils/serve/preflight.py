@@ -6,10 +6,12 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import wording
 from ..errors import FleetError
+from ..health.verify import is_ready
 from ..node import docker, files, gpus, ports, processes
 from ..node.layout import Node
 from ..ranks import wire
@@ -26,41 +28,58 @@ OVERRIDING = re.compile(r"^\s*(ExecStart|Environment|EnvironmentFile)\s*=", re.M
 ROOM_FOR_CACHES = 100_000_000
 
 
+@dataclass(frozen=True)
+class Holder:
+    other: foreign.Foreign
+    what: str
+    is_vllm: bool
+
+
+@dataclass(frozen=True)
+class Consent:
+    replace: bool = False  # vLLM servers
+    named: list[str] = field(default_factory=list)
+    no_way_back: bool = False
+
+    def covers(self, holder: Holder) -> bool:
+        return (self.replace and holder.is_vllm) or bool(set(holder.other.names) & set(self.named))
+
+
 def check(
-    node: Node, supervisor: Supervisor, wanted: dict[str, Entry], changes: Changes, may_replace: bool
+    node: Node, supervisor: Supervisor, wanted: dict[str, Entry], changes: Changes, consent: Consent
 ) -> list[foreign.Foreign]:
     """Other people's servers that have to go."""
     known = {name for state in journal.read(node).states for name in state.services}
-    if (strangers := sorted(set(supervisor.unkept({})) - known)) and not may_replace:
+    if (strangers := sorted(set(supervisor.unkept({})) - known)) and not consent.replace:
         raise FleetError(
             f"The units of {', '.join(strangers)} are in no journal in {node.home}, so there would be no way back to "
             "them. Put vllm_home or the journal back, or pass -e vllm_replace=true to replace them for good."
         )
+    supervisor.check(will_start=bool(changes.start))
     if not changes.start:
         return []
     files.require_space(node.home, ROOM_FOR_CACHES, "a start's logs and caches", "point vllm_home at a larger disk")
     statuses = supervisor.statuses()
     own = {item.pid: name for name, status in statuses.items() for item in server_processes(name, status.pid)}
     own_pids = set(own)
-    in_the_way: dict[str, tuple[foreign.Foreign, str]] = {}
+    if not consent.no_way_back:
+        _require_way_back(node, wanted, [name for name in changes.stop if name in statuses and statuses[name].pid])
+    in_the_way: list[tuple[str, Holder]] = []
     for name in changes.start:
         launch = wanted[name].launch
         _require_parts(node, wanted[name])
         _require_access(node, launch)
         _require_room(launch, {pid: owner for pid, owner in own.items() if owner not in changes.stop})
+        if path := supervisor.rival(name):
+            raise FleetError(f"{name}: {path} was not written by vllm-fleet. Rename that unit, or the service.")
         for path in supervisor.overrides(name):
             if OVERRIDING.search(files.read(Path(path))):
                 raise FleetError(f"{name}: {path} overrides its command or environment. Move that into the inventory.")
         on_ports = [found for place in _ports(launch) for found in _on_port(name, *place, own_pids)]
-        for holder, what in (*on_ports, *_on_gpus(launch, own_pids)):
-            in_the_way.setdefault(holder.label, (holder, f"{name}: {holder.label} holds {what}"))
-    if in_the_way and not may_replace:
-        raise FleetError(
-            "; ".join(text for _, text in in_the_way.values())
-            + ". Nothing was changed. Stop it, choose another port or "
-            "GPU, or pass -e vllm_replace=true, which stops it and brings it back if the new server fails."
-        )
-    return [holder for holder, _ in in_the_way.values()]
+        in_the_way += [(name, holder) for holder in (*on_ports, *_on_gpus(launch, own_pids, consent))]
+    if refused := [(name, holder) for name, holder in in_the_way if not consent.covers(holder)]:
+        raise FleetError(_refusal(refused, consent))
+    return list({holder.other.label: holder.other for _, holder in in_the_way}.values())
 
 
 def overbooked(gpu: gpus.Gpu, share: float, foreign_memory: int, host_memory: int) -> bool:
@@ -78,6 +97,40 @@ def missing_parts(node: Node, entry: Entry) -> list[str]:
 
 def lost_address(launch: Launch) -> list[str]:
     return [f"the address {launch.span.address}"] if launch.span and not wire.is_own(launch.span.address) else []
+
+
+def _require_way_back(node: Node, wanted: dict[str, Entry], outgoing: list[str]) -> None:
+    """To servers that answer now. The loss of any other is no loss."""
+    for name, old in journal.read(node).current.started.items():
+        if name not in outgoing:
+            continue
+        # A hub's model lies in a folder named by its content, so only a local one can be found here.
+        changed = [
+            path
+            for slot, path in old.launch.models.items()
+            for new in wanted.values()
+            for new_slot, new_path in new.launch.models.items()
+            if new.started and new_path == path
+            if new.record.models[new_slot].get("files") != old.record.models[slot].get("files")
+        ]
+        gone = [*missing_parts(node, old), *lost_address(old.launch)]
+        if (gone or changed) and is_ready(old.launch.url):
+            why = f"{', '.join(gone)} is gone" if gone else f"{changed[0]} was changed in place"
+            raise FleetError(
+                f"{name}: {why}, so the running server could not be started again if this change failed. Nothing was "
+                "stopped. Put that back, or pass -e vllm_allow_no_way_back=true."
+            )
+
+
+def _refusal(holders: list[tuple[str, Holder]], consent: Consent) -> str:
+    lines = {holder.other.label: f"{name}: {holder.other.label} holds {holder.what}" for name, holder in holders}
+    others = list(dict.fromkeys(holder.other.names[0] for _, holder in holders if not holder.is_vllm))
+    value = ",".join([*consent.named, *others]) or "true"
+    return (
+        f"{'; '.join(lines.values())}. Nothing was changed. Stop it, choose another port or GPU, or pass "
+        f"-e vllm_replace={value}, which stops it and brings it back if the new server fails."
+        + (" Only vLLM servers are stopped without being named." if others and consent.replace else "")
+    )
 
 
 def _require_room(launch: Launch, staying: dict[int, str]) -> None:
@@ -147,10 +200,11 @@ def _ports(launch: Launch) -> list[tuple[str, int, str]]:
     return [own, ("0.0.0.0", span.port, "master-port"), (span.address, span.tie_port, "master-port")]
 
 
-def _on_port(name: str, host: str, port: int, flag: str, own_pids: set[int]) -> list[tuple[foreign.Foreign, str]]:
+def _on_port(name: str, host: str, port: int, flag: str, own_pids: set[int]) -> list[Holder]:
     what = f"port {port}"
     if published := ports.published_by(host, port):
-        return [(foreign.running(details), what) for details in published if details["State"]["Pid"] not in own_pids]
+        containers = (details for details in published if details["State"]["Pid"] not in own_pids)
+        return [Holder(foreign.running(details), what, bool(foreign.servers_in(details))) for details in containers]
     if ports.is_free(host, port):
         return []
     listeners = ports.listeners(host, port)
@@ -160,23 +214,30 @@ def _on_port(name: str, host: str, port: int, flag: str, own_pids: set[int]) -> 
     holder = foreign.owning(others[0]) if others and not set(others) & set(processes.ancestors(os.getpid())) else None
     if not holder or holder.label in (foreign.Unit("ssh.service").label, foreign.Unit("sshd.service").label):
         raise FleetError(f"{name}: port {port} is in use by the system or another user. Change args.{flag}.")
-    return [(holder, what)]
+    return [Holder(holder, what, foreign.is_vllm(others[0]))]
 
 
-def _on_gpus(launch: Launch, own_pids: set[int]) -> list[tuple[foreign.Foreign, str]]:
+def _on_gpus(launch: Launch, own_pids: set[int], consent: Consent) -> list[Holder]:
+    """No more than it takes: first what may be stopped, then vLLM servers, and only then other programs."""
     if launch.gpus == []:
         return []
-    found = []
+    found: list[Holder] = []
     others = [tenant for tenant in gpus.tenants() if tenant.pid not in own_pids]
+    share, host_memory = launch.gpu_share or gpus.DEFAULT_SHARE, processes.memory("MemTotal")
     for gpu in gpus.chosen(gpus.present(), launch.gpus):
         here = [tenant for tenant in others if tenant.gpu_uuid == gpu.uuid]
-        if overbooked(
-            gpu,
-            launch.gpu_share or gpus.DEFAULT_SHARE,
-            sum(tenant.memory for tenant in here),
-            processes.memory("MemTotal"),
-        ):
-            for tenant in here:
-                if tenant.memory > GIB and (holder := foreign.owning(tenant.pid)):
-                    found.append((holder, f"{wording.size(tenant.memory)} of GPU {gpu.index}"))
+        held = sum(tenant.memory for tenant in here)
+        if not overbooked(gpu, share, held, host_memory):
+            continue
+        holders = [
+            (Holder(other, f"{wording.size(tenant.memory)} of GPU {gpu.index}", foreign.is_vllm(tenant.pid)), tenant)
+            for tenant in here
+            if tenant.memory > GIB and (other := foreign.owning(tenant.pid))
+        ]
+        holders.sort(key=lambda pair: (not consent.covers(pair[0]), not pair[0].is_vllm, -pair[1].memory))
+        for holder, tenant in holders:
+            # What shares a unit or a container with one that goes is stopped with it.
+            if overbooked(gpu, share, held, host_memory) or holder.other.label in {item.other.label for item in found}:
+                found.append(holder)
+                held -= tenant.memory
     return found

@@ -13,6 +13,7 @@ from ..errors import FleetError
 from ..health.verify import is_ready
 from ..logs.phase import phase
 from ..node import docker, processes
+from . import retries
 from .launch import UNIT_PREFIX, Launch
 from .supervisors.base import Supervisor
 
@@ -88,7 +89,7 @@ def await_ready(
         return kernel.consult(diagnosis.Reader().feed(log), time.monotonic() - began + LOOK_EVERY)
 
     patience = None
-    while launcher and processes.is_alive(launcher):
+    while launcher and processes.is_alive(launcher) and not retries.is_pausing(pid):
         log = supervisor.log(launch.name, mark)
         sample = Sample.of(server_processes(launch.name, pid), log)
         if waiting := held_up():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from ..artifacts import Progress
 from ..description.spec import Speed
@@ -14,11 +15,11 @@ from ..measure.results import Baseline
 from ..node import facts, files, gpus, processes
 from ..node.layout import Node
 from ..ranks.pact import Pact, Terms
-from . import changes, flags, journal, kernel, preflight
+from . import changes, displaced, flags, journal, kernel, preflight, undo, units
 from .changes import Changes
 from .foreign import Foreign
 from .journal import Entry, State
-from .recovery import Recovery
+from .recovery import Recovery, StepsTaken
 from .revisions import Revision
 from .servers import Servers
 from .supervisors.choice import supervisor_of
@@ -84,26 +85,34 @@ def forecast(node: Node, order: Order, current: State) -> Forecast:
 
 def run(node: Node, order: Order, progress: Progress) -> Outcome:
     progress("waiting for another run")
-    with files.locked(node.switch_lock):
+    with undo.if_killed(node) as report:
         current = journal.read(node).current
         if current.number != order.after:
             raise FleetError("Another run changed this node in the meantime. Nothing was done; run the playbook again.")
-        return Transaction(node, order, current, progress).run()
+        # A rollback's entries have the units of their time.
+        services = {
+            name: replace(entry, unit=units.render(entry.launch, node, entry.revision, node.supervisor))
+            for name, entry in order.services.items()
+            if entry.started
+        }
+        return Transaction(
+            node, replace(order, services={**order.services, **services}), current, progress, report
+        ).run()
 
 
 class Transaction:
-    def __init__(self, node: Node, order: Order, current: State, progress: Progress) -> None:
+    def __init__(
+        self, node: Node, order: Order, current: State, progress: Progress, report: Callable[[StepsTaken], None]
+    ) -> None:
         self.node, self.order, self.current, self.progress = node, order, current, progress
         self.pact = Pact(order.terms, progress)
         self.servers = Servers(node, self._while_all_is_well)
         self.services = order.services
         self.notes: list[str] = []
         self.reports: dict[str, Report] = {}
-        self.launched: list[str] = []
-        self.accepted: list[str] = []  # the gateway may be using them
-        self.begun: list[Changes] = []
+        self.taken = StepsTaken()
+        self.report_steps = lambda: report(self.taken)  # before each is taken
         self.recovery = Recovery(self.servers, current)
-        self.displaced: list[Foreign] = []
         self.gauge = baseline.Gauge(node, order.services, progress)
 
     def run(self) -> Outcome:
@@ -111,9 +120,9 @@ class Transaction:
         try:
             self.pact.form()
             self.progress("checking")
-            in_the_way = preflight.check(
-                self.node, self.servers.supervisor, self.services, plan.changes, self.order.replace
-            )
+            consent = preflight.Consent(self.order.replace, self.order.replace_named, self.order.allow_no_way_back)
+            in_the_way = preflight.check(self.node, self.servers.supervisor, self.services, plan.changes, consent)
+            displaced.forget_running(self.node)
             facts.remember_gpus(self.node)
             self.notes += [note for name in plan.changes.start for note in kernel.cautions(self.services[name].launch)]
             unjudged = self._judge(list(plan.changes.start))
@@ -122,6 +131,7 @@ class Transaction:
             self.pact.meet("finish its checks")
         except (FleetError, OSError) as error:
             self.pact.leave(_headline(explain(error)))
+            self.recovery.has_others = True  # nothing was stopped
             raise FleetError(f"{explain(error)}\n{self.recovery.serving()}") from None
         try:
             self._displace(in_the_way)
@@ -129,20 +139,21 @@ class Transaction:
                 self._carry_out(step, unjudged)
                 self._hold_to_floors(list(step.start))
                 for name in step.start:
+                    self.taken.accepted.append(self.services[name])
+                    self.report_steps()
                     hold.end(self.node, name)
-                    self.accepted.append(name)
             self.pact.meet("verify its servers")
+            self.servers.supervisor.keep({name: entry for name, entry in self.services.items() if entry.started})
             state = journal.commit(self.node, self.services, self.order.based_on)
         except Exception as error:  # whatever went wrong, the old servers come back
             self.pact.leave(_headline(reason := explain_any(error)))
             raise FleetError("\n".join([reason, *self._ranks_complaints(), *self.notes, *self._recover()])) from None
+        self.taken.is_committed = True
+        self.report_steps()
         self.pact.leave()
-        self.servers.supervisor.keep(state.started)
-        for other in self.displaced:
-            other.retire()
-            self.notes.append(f"Stopped {other.label}, which will not start at boot.")
+        self.notes += displaced.retire(self.node)
         self._drop_old_revisions()
-        for name in self.launched:
+        for name in self.taken.launched:
             if name in self.order.speed and self.order.speed[name].baseline:
                 self.notes += self.gauge.take_baseline(self.services[name], self._is_new(name))
         baselines = baseline.kept(self.node, state)
@@ -182,13 +193,13 @@ class Transaction:
         for other in others:
             self.progress(f"stopping {other.label}")
             before = {tenant.pid for tenant in gpus.tenants()}
-            self.displaced.append(other)
-            other.stop()
+            displaced.stop(self.node, other)
             self.servers.await_gpu_release(other.label, {pid for pid in before if not processes.get(pid)})
 
     def _carry_out(self, step: Changes, unjudged: list[str]) -> None:
-        is_first, serving = not self.begun, self.current.started
-        self.begun.append(step)
+        is_first, serving = not self.taken.begun, self.current.started
+        self.taken.begun.append(step)
+        self.report_steps()
         ranks = [name for name in step.stop if name in serving and serving[name].launch.span]
         for name in ranks:
             self.servers.drain(serving[name])
@@ -206,33 +217,24 @@ class Transaction:
                 f"The {what} of {', '.join(late)} were not checked beforehand: too little memory is free."
             )
         for name in step.start:
-            self.launched.append(name)
+            self.taken.launched.append(name)
+            self.report_steps()
             self.reports[name] = self.servers.start(self.services[name])
 
     def _ranks_complaints(self) -> list[str]:
         """The head sees only that its checks fail. The cause may be in a further rank's log."""
-        ready = (self.services[name] for name in self.launched if name in self.reports)
+        ready = (self.services[name] for name in self.taken.launched if name in self.reports)
         return [line for entry in ready if entry.launch.is_worker for line in self.servers.complaints(entry)]
 
     def _recover(self) -> list[str]:
         if self.order.keep_failed:
             return ["It is left as it is for inspection (vllm_keep_failed). A reboot or the next run replaces it."]
         recovery = self.recovery
-        for name in recovery.down.intersection(self.launched).difference(self.reports):
+        for name in recovery.down.intersection(self.taken.launched).difference(self.reports):
             if self.services[name].revision == self.current.services[name].revision:
                 recovery.hopeless.add(name)  # it was down before, and has just had its try
         self.servers.progress = lambda text: self.progress(f"restoring {text}")
-        first, *later = self.begun or [Changes()]
-        for step in reversed(later):  # replicas go back one at a time too
-            self._withdraw(list(step.start))
-            recovery.restore(step.stop)
-        self._withdraw(list(reversed(first.start)))
-        recovery.bring_back(self.displaced)
-        return recovery.finish()
-
-    def _withdraw(self, names: list[str]) -> None:
-        self.recovery.drain(self.services[name] for name in names if name in self.accepted)
-        self.recovery.withdraw(name for name in names if name in self.launched)
+        return recovery.undo(self.taken)
 
     def _drop_old_revisions(self) -> None:
         """They hold secrets. The way back needs those of the previous state."""

@@ -11,11 +11,8 @@ from ..node.layout import Layout
 from .launch import SYSTEM_PATH, UNIT_PREFIX, Launch
 
 HEADER = "Written by vllm-fleet. Change the inventory instead: site.yml undoes edits here."
-TRIES = 5
-TRIES_WINDOW = 3 * 3600  # long enough for five ten-minute starts and the short lives between them
 RESTART_PAUSE = 5
 STOP_GRACE = 30  # the launcher's patience; the supervisor waits longer
-STAY_STOPPED = 78  # the launcher's exit status when no restart must follow
 PROTECTED = ("usr", "boot", "efi", "etc")  # what ProtectSystem makes read-only
 
 
@@ -36,8 +33,8 @@ def _systemd(launch: Launch, layout: Layout, revision: str) -> str:
         f"Wants=network-online.target{docker}",
         f"After=network-online.target nvidia-persistenced.service{docker}",
         *(f"RequiresMountsFor={_quote(path)}" for path in (str(layout.home), *launch.reads) if path.startswith("/")),
-        f"StartLimitIntervalSec={TRIES_WINDOW}",
-        f"StartLimitBurst={TRIES}",
+        "# It is never given up. The launcher pauses between tries.",
+        "StartLimitIntervalSec=0",
         "",
         "[Service]",
         f"User={launch.user}",
@@ -48,7 +45,6 @@ def _systemd(launch: Launch, layout: Layout, revision: str) -> str:
         "# vLLM exits with 0 when its engine dies.",
         "Restart=always",
         f"RestartSec={RESTART_PAUSE}",
-        f"RestartPreventExitStatus={STAY_STOPPED}",
         "KillMode=mixed",
         f"TimeoutStopSec={2 * STOP_GRACE}",
         "LimitNOFILE=65535",
@@ -59,6 +55,28 @@ def _systemd(launch: Launch, layout: Layout, revision: str) -> str:
         "",
         "[Install]",
         "WantedBy=multi-user.target",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def bring_back(layout: Layout) -> str:
+    """It is there only while a switch has stopped someone else's server."""
+    lines = [
+        f"# {HEADER}",
+        "[Unit]",
+        "Description=Start the servers that an interrupted vllm-fleet switch had stopped",
+        "Wants=network-online.target",
+        "After=network-online.target nvidia-persistenced.service docker.service remote-fs.target",
+        f"RequiresMountsFor={_quote(str(layout.home))}",
+        "",
+        "[Service]",
+        "ExecStart=" + " ".join(map(exec_word, layout.agent_command("bring-back"))),
+        "# What it starts stays, with the limits that a server needs.",
+        "RemainAfterExit=yes",
+        "KillMode=process",
+        "LimitNOFILE=65535",
+        "LimitMEMLOCK=infinity",
+        "TasksMax=infinity",
     ]
     return "\n".join(lines) + "\n"
 
@@ -98,11 +116,9 @@ def supervisord_program(name: str, user: str, script: Path, log: Path) -> str:
     settings = {
         "command": shlex.join(["/bin/sh", str(script)]),
         "user": user,
-        # supervisord bounds only failed starts, so a short life counts as one.
-        "startsecs": TRIES_WINDOW // TRIES,
-        "startretries": TRIES - 1,
-        "autorestart": "unexpected",
-        "exitcodes": STAY_STOPPED,
+        "startsecs": RESTART_PAUSE,  # after a shorter life it pauses by itself, a second longer each time
+        "startretries": 1_000_000,
+        "autorestart": "true",
         "stopwaitsecs": 2 * STOP_GRACE,
         "killasgroup": "true",
         "redirect_stderr": "true",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..node import commands, files
 from ..node.layout import Layout
-from ..serve.supervisors.systemd import KEPT
+from ..serve.supervisors.systemd import KEPT, reload
 from ..serve.units import HEADER, exec_word
 from .page_cache import SOCKET, UNIT
 
@@ -28,7 +28,7 @@ def is_listening() -> bool:
 
 
 def apply(units: dict[Path, str]) -> None:
-    """A daemon-reload takes the GPUs from other people's containers, and new units need none."""
+    """New units need no reload."""
     wanted = any(units.values())
     is_edited = wanted and any(files.read(path) not in ("", text) for path, text in units.items())
     if not wanted and (KEPT / LISTENER).exists():
@@ -39,7 +39,7 @@ def apply(units: dict[Path, str]) -> None:
         else:
             path.unlink(missing_ok=True)
     if is_edited:
-        commands.run(["systemctl", "daemon-reload"])
+        reload()
     if wanted:
         commands.run(["systemctl", "enable", "--no-reload", LISTENER])
         commands.run(["systemctl", "restart", LISTENER])

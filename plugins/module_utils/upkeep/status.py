@@ -10,7 +10,7 @@ from ..logs.diagnosis import diagnose
 from ..logs.phase import phase
 from ..node import files
 from ..node.layout import Node
-from ..serve import changes, journal
+from ..serve import changes, journal, retries
 from ..serve.journal import Entry
 from ..serve.revisions import Incident, Revision
 from ..serve.supervisors.choice import supervisor_of
@@ -27,9 +27,10 @@ class ServiceStatus:
 
 def of_node(node: Node) -> dict[str, ServiceStatus]:
     supervisor, state = supervisor_of(node), journal.read(node).current
-    running = changes.running(supervisor.statuses())
+    running = changes.running(statuses := supervisor.statuses())
     strays = {name: ServiceStatus("unverified", "it is in no verified state", []) for name in running if running[name]}
-    known = {name: _of(node, entry, running.get(name)) for name, entry in state.services.items()}
+    retried = {name for name, status in statuses.items() if status.word == "retried"}
+    known = {name: _of(node, entry, running.get(name), name in retried) for name, entry in state.services.items()}
     return {**strays, **known}
 
 
@@ -50,13 +51,13 @@ def log_of(node: Node, name: str, lines: int) -> str:
     return redact(supervisor_of(node).log(name, lines=lines), secrets)
 
 
-def _of(node: Node, entry: Entry, process: changes.Running | None) -> ServiceStatus:
+def _of(node: Node, entry: Entry, process: changes.Running | None, is_retried: bool) -> ServiceStatus:
     name = entry.launch.name
     revision = Revision.of(node, name, entry.revision)
     if not process and not entry.started:
         condition, detail = "stopped", ""
     elif not process:
-        condition, detail = "down", files.read(revision.halt) or str(diagnose(log_of(node, name, RECENT_LINES), True))
+        condition, detail = "down", _why_down(node, name, revision, is_retried)
     elif why := changes.deviation(entry, process, node) if entry.started else "it should be stopped":
         condition, detail = "unverified", why
     elif is_ready(entry.launch.url):
@@ -64,3 +65,11 @@ def _of(node: Node, entry: Entry, process: changes.Running | None) -> ServiceSta
     else:
         condition, detail = "starting", files.read(revision.waiting) or phase(log_of(node, name, RECENT_LINES))
     return ServiceStatus(condition, detail, revision.incidents)
+
+
+def _why_down(node: Node, name: str, revision: Revision, is_retried: bool) -> str:
+    halt = files.read(revision.halt)
+    found = diagnose(log_of(node, name, RECENT_LINES), is_retried)
+    cause = f"The memory guard stopped it, because {halt}." if halt else str(found) if found.failed else ""
+    outlook = retries.read(revision.folder).outlook(bool(halt)) if is_retried else "It was stopped. site.yml starts it."
+    return f"{outlook} {cause}".strip()

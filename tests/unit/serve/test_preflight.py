@@ -6,15 +6,16 @@ import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import Secrets
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.gpus import Gpu
-from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import preflight
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import journal, preflight
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.changes import Changes
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.revisions import Revision
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.supervisors.base import Status
 
 from tests.unit.node.machine import LISTEN, RTX_3090
-from tests.unit.serve.world import entry, site_of
+from tests.unit.serve.world import by_name, entry, site_of
 
 GIB = 1 << 30
+VLLM = ("print()", "vllm", "serve")
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,19 @@ def test_a_gpu_may_be_shared_while_vllms_part_is_free(memory, share, taken, over
 def check(node):
     """Checks the start of a staged service, beside a server of ours that has the pid `ours`."""
 
-    def run(ours=0, may_replace=False, port=None, staged=True, overrides=(), kept=(), share=None, **keys):
+    def run(
+        ours=0,
+        may_replace=False,
+        named=(),
+        port=None,
+        staged=True,
+        overrides=(),
+        kept=(),
+        share=None,
+        stop=(),
+        no_way_back=False,
+        **keys,
+    ):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = port or free.getsockname()[1]
         made = entry(
@@ -49,16 +62,21 @@ def check(node):
         for path in (made.launch.runtime, *(made.launch.reads if staged else [])):
             Path(path).mkdir(parents=True, exist_ok=True)
         supervisor = SimpleNamespace(
-            statuses=lambda: {"old": Status(ours)}, overrides=lambda name: overrides, unkept=lambda _: kept
+            statuses=lambda: {"old": Status(ours)},
+            overrides=lambda name: overrides,
+            unkept=lambda _: kept,
+            rival=lambda _: "",
+            check=lambda will_start: None,
         )
-        found = preflight.check(node, supervisor, {"chat": made}, Changes([], {"chat": "it is new"}), may_replace)
+        consent = preflight.Consent(may_replace, [*map(str, named)], no_way_back)
+        found = preflight.check(node, supervisor, {"chat": made}, Changes([*stop], {"chat": "it is new"}), consent)
         return [other.pid for other in found]
 
     return run
 
 
 def test_someone_elses_server_on_the_gpu_is_named_without_its_key_and_needs_consent(check, nvidia_smi, bystander):
-    pid, _ = bystander("print()", "--api-key", "hush")
+    pid, _ = bystander(*VLLM, "--api-key", "hush")
     nvidia_smi(RTX_3090, RTX_3090, tenants=[(pid, 1, 22246)])
     with pytest.raises(FleetError, match=rf"chat: the process {pid} .* holds 23.3 GB of GPU 1.*vllm_replace") as caught:
         check()
@@ -73,7 +91,7 @@ def test_a_server_on_another_gpu_or_one_of_ours_is_not_in_the_way(check, nvidia_
 
 
 def test_the_desktop_is_not_stopped_along_with_the_server(check, nvidia_smi, bystander):
-    (server, _), (desktop, _) = bystander(), bystander()
+    (server, _), (desktop, _) = bystander(*VLLM), bystander()
     nvidia_smi(RTX_3090, tenants=[(desktop, 0, 400), (server, 0, 20000)])
     assert check(may_replace=True) == [server]
 
@@ -119,3 +137,35 @@ def test_a_share_that_does_not_fit_beside_our_own_server(check, nvidia_smi, byst
     assert check(ours=pid, share=0.45) == []
     with pytest.raises(FleetError, match=r"chat asks for 0.8 of GPU 0, of which old holds 12.6 GB"):
         check(ours=pid, share=0.8)
+
+
+def test_a_training_job_is_stopped_only_if_it_is_named(check, nvidia_smi, bystander):
+    pid, _ = bystander("print()", "train.py", "--engine", "vllm")
+    nvidia_smi(RTX_3090, tenants=[(pid, 0, 22246)])
+    with pytest.raises(FleetError, match=rf"-e vllm_replace={pid}, .* Only vLLM servers"):
+        check(may_replace=True)
+    assert check(may_replace=True, named=[pid]) == [pid]
+
+
+def test_a_program_that_fits_beside_the_new_server_stays(check, nvidia_smi, bystander):
+    (server, _), (painter, _) = bystander(*VLLM), bystander()
+    nvidia_smi(RTX_3090, tenants=[(painter, 0, 4000), (server, 0, 18000)])
+    assert check(may_replace=True, share=0.8) == [server]
+    with pytest.raises(FleetError, match=rf"-e vllm_replace={painter},"):
+        check(may_replace=True, share=0.9)
+
+
+@pytest.mark.parametrize(("model", "why"), [("/tmp", "/tmp was changed in place"), ("org/old", "org/old/.* is gone")])
+def test_a_server_that_could_not_come_back_is_replaced_only_with_consent(
+    check, node, bystander, monkeypatch, model, why
+):
+    old = entry("old", site_of(node), model=model, model_edition=2)
+    Revision.of(node, "old", old.revision).prepare(old.launch, Secrets())
+    journal.commit(node, by_name(old), "")
+    change = {"ours": bystander()[0], "stop": ["old"], "gpus": "none", "model": "/tmp"}
+    monkeypatch.setattr(preflight, "is_ready", lambda _: True)
+    with pytest.raises(FleetError, match=rf"old: .*{why}.*vllm_allow_no_way_back=true"):
+        check(**change)
+    assert check(**change, no_way_back=True) == []
+    monkeypatch.setattr(preflight, "is_ready", lambda _: False)
+    assert check(**change) == []

@@ -1,13 +1,18 @@
 """The transaction's order of steps when a start fails. Servers are entries in a dictionary here."""
 
+import contextlib
+import errno
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from ansible_collections.gpufleet.vllm.plugins.module_utils import records
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.health.report import Report
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node import files
-from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import changes, journal, recovery, switch, units
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import changes, journal, recovery, switch, undo, units
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.revisions import Revision
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.supervisors.base import Status
 
 from tests.unit.serve.world import by_name, entry, site_of
 
@@ -20,6 +25,9 @@ class World:
         self.up, self.kept = {}, {}
         self.dies, self.fails_checks = [], []
         self.drained = []
+        self.retried = set()
+        self.is_disk_full = False
+        self.is_killed_at = None
         self.fewest_up = 99
 
     def entry(self, name, port=8000, **args):
@@ -37,18 +45,23 @@ class World:
         if item in self.dies:
             raise FleetError("it died")
         self.up[item.launch.name] = item
+        if item == self.is_killed_at:
+            raise SystemExit
         if item in self.fails_checks:
             raise FleetError("it failed its checks")
         return Report()
 
     def stop(self, name):
         self.up.pop(name, None)
+        self.retried.discard(name)
         self.fewest_up = min(self.fewest_up, len(self.up))
 
     def drain(self, item):
         self.drained.append(item)
 
     def keep(self, entries):
+        if self.is_disk_full and entries != self.kept:
+            raise OSError(errno.ENOSPC, "", "/etc/systemd/system/a")
         self.kept = entries
 
     def unkept(self, entries):
@@ -56,6 +69,12 @@ class World:
 
     def statuses(self):
         return {
+            **dict.fromkeys(self.up, Status(1, 0, "running")),
+            **dict.fromkeys(self.retried, Status(word="retried")),
+        }
+
+    def running(self, statuses):
+        return dict.fromkeys(statuses) | {
             name: changes.Running(units.command(item.launch, self.node, item.revision), item.launch.env)
             for name, item in self.up.items()
         }
@@ -67,11 +86,12 @@ class World:
 @pytest.fixture
 def world(node, monkeypatch):
     made = World(node)
-    monkeypatch.setattr(switch, "Servers", lambda *_: made)
+    for module in (switch, undo):
+        monkeypatch.setattr(module, "Servers", lambda *_: made)
     monkeypatch.setattr(switch, "supervisor_of", lambda _: made)
-    monkeypatch.setattr(switch, "preflight", SimpleNamespace(check=lambda *_: []))
+    monkeypatch.setattr(switch.preflight, "check", lambda *_: [])
     monkeypatch.setattr(switch, "flags", SimpleNamespace(is_affordable=lambda *_: True, check=lambda *_: []))
-    monkeypatch.setattr(changes, "running", dict)
+    monkeypatch.setattr(changes, "running", made.running)
     for module in (switch, recovery):
         monkeypatch.setattr(module, "is_ready", made.is_ready)
     return made
@@ -141,3 +161,62 @@ def test_a_repair_leads_to_a_restart_in_any_later_run(world):
     files.write(Revision.of(world.node, "a", same.revision).stale, "its files were repaired")
     plan = switch.forecast(world.node, switch.Order(by_name(same), 1), journal.read(world.node).current)
     assert plan.steps == ["restart a, because its files were repaired"]
+
+
+def test_a_killed_switch_is_undone_while_one_replica_serves(world, monkeypatch):
+    told = []
+    standby = contextlib.nullcontext(lambda plan: told.append(records.dump(plan)))
+    monkeypatch.setattr(undo.standby, "running", lambda *_: standby)
+    old = [world.entry("a"), world.entry("b", 8001)]
+    new = [world.entry("a", seed=1), world.entry("b", 8001, seed=1)]
+    world.serve(*old)
+    world.is_killed_at = new[1]
+    with pytest.raises(SystemExit):
+        world.switch(*new)
+    assert world.up == by_name(*new)
+    with pytest.raises(FleetError, match=r"(?s)The job was killed, so the node undid.*Serving: a at .*, b at"):
+        undo.work(world.node, told[-1], str)
+    assert (world.up, world.fewest_up, world.drained) == (by_name(*old), 1, [*old, new[0]])
+
+
+def test_a_kill_after_the_commit_undoes_nothing(world):
+    world.serve(world.entry("a"))
+    world.switch(new := world.entry("a", seed=1))
+    with pytest.raises(FleetError, match=r"(?s)after its change had been verified.*Serving: a"):
+        undo.work(world.node, records.dump(undo.Plan(1, [], [])), str)
+    assert world.up == by_name(new)
+
+
+def test_a_unit_that_cannot_be_kept_fails_the_whole_change(world):
+    world.serve(old := world.entry("a"))
+    world.is_disk_full = True
+    with pytest.raises(FleetError, match=r"(?s)/etc/systemd/system/a is full.*Serving: a"):
+        world.switch(world.entry("a", seed=1))
+    assert world.up == world.kept == journal.read(world.node).current.services == by_name(old)
+
+
+def test_a_failed_change_does_not_end_the_retries_of_a_server_that_was_down(world):
+    world.serve(old := world.entry("a"))
+    world.up, world.retried = {}, {"a"}
+    files.write(Revision.of(world.node, "a", old.revision).halt, "the host ran dry")
+    world.dies = [new := world.entry("a", seed=1)]
+    with pytest.raises(FleetError, match="it died"):
+        world.switch(new)
+    assert world.up == by_name(old)
+
+
+def test_a_refusal_does_not_say_that_nothing_serves_beside_servers_of_another_journal(world, monkeypatch):
+    def refuse(*_):
+        raise FleetError("refused")
+
+    monkeypatch.setattr(switch.preflight, "check", refuse)
+    world.up = by_name(world.entry("a"))
+    with pytest.raises(FleetError, match=r"^refused\nRunning, but not as verified here: a\.$"):
+        world.switch(world.entry("a"))
+
+
+def test_a_unit_of_an_earlier_release_is_renewed_without_a_restart(world):
+    now = world.entry("a")
+    world.serve(earlier := replace(now, unit="StartLimitBurst=5"))
+    assert world.switch(earlier).state.number == 1
+    assert (world.kept, world.fewest_up) == (by_name(now), 99)

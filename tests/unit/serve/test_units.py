@@ -10,6 +10,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.node.layout import L
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import units
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
+from supervisor.datatypes import RestartUnconditionally
 from supervisor.options import ServerOptions
 
 from tests.unit.node.machine import program
@@ -79,6 +80,7 @@ def test_systemd_has_no_complaint(node, tmp_path):
     texts = {
         "awkward.service": units.render(carrying(AWKWARD), node, "r1", "systemd"),
         "container.service": entry(site=replace(site_of(node), supervisor="systemd"), runtime=IMAGE).unit,
+        "bring-back.service": units.bring_back(node),
         "mounts.service": units.render(launch_of(model='/my "50%" models/$a'), node, "r1", "systemd"),
     }
     for name, text in texts.items():
@@ -88,7 +90,7 @@ def test_systemd_has_no_complaint(node, tmp_path):
     assert (done.returncode, complaints) == (0, [])
 
 
-def test_a_unit_starts_at_boot_after_its_mounts_and_restarts_a_bounded_number_of_times():
+def test_a_unit_starts_at_boot_after_its_mounts_and_is_never_given_up():
     unit = unit_file.settings(entry(model="/mnt/big disk/m").unit)
     assert unit["Install.WantedBy"] == ["multi-user.target"]
     assert [path for value in unit["Unit.RequiresMountsFor"] for path in unit_file.words(value)] == [
@@ -97,9 +99,8 @@ def test_a_unit_starts_at_boot_after_its_mounts_and_restarts_a_bounded_number_of
     ]
     assert unit["Service.Restart"] == ["always"]  # vLLM exits with 0 when its engine dies
     assert unit["Service.KillMode"][0] in ("mixed", "control-group")
-    tries, window = (int(unit[f"Unit.StartLimit{key}"][0]) for key in ("Burst", "IntervalSec"))
-    assert tries > 1
-    assert window > tries * 20 * 60, "starts of twenty minutes would never reach the limit"
+    assert unit["Unit.StartLimitIntervalSec"] == ["0"]
+    assert "Service.RestartPreventExitStatus" not in unit
 
 
 def test_a_containers_unit_follows_docker_and_removes_the_container():
@@ -117,7 +118,7 @@ def test_supervisord_reads_its_program(tmp_path, folder):
     config = options.read_config(str(tmp_path / "conf")).process_group_configs[0].process_configs[0]
     assert (shlex.split(config.command), Path(config.stdout_logfile)) == (["/bin/sh", str(script)], log)
     assert config.killasgroup
-    assert 0 not in config.exitcodes  # vLLM exits with 0 when its engine dies
+    assert config.autorestart is RestartUnconditionally  # vLLM exits with 0 when its engine dies
 
 
 @pytest.mark.parametrize(("home", "is_opened"), [("/usr/local/vllm", True), ("/srv/vllm", False)])

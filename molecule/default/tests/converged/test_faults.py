@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import re
 import threading
 
 import pytest
@@ -208,27 +209,38 @@ def test_a_busy_port_is_one_clear_error_and_consent_replaces_its_holder(host, hu
     machine.wait_until(lambda: views.request(host, 8002, "/")[0] == 200, "the hand-started server is not up.")
     before = pids(host)
     services["back"]["args"]["port"] = 8002
-    run = one_error(converge(fails=True))
+    run = one_error(converge(fails=True, vllm_replace=True))
     assert "(python3) holds port 8002" in run
-    assert "vllm_replace=true" in run
+    assert f"vllm_replace={host.run('pgrep -f http[.]server').stdout.strip()}," in run
     assert pids(host) == before
 
     services["back"]["model"] = "acme/huge"
-    assert "Started the process" in converge(fails=True, vllm_replace=True)
+    assert "Started the process" in converge(fails=True, vllm_replace="python3")
     assert views.request(host, 8002, "/")[0] == 200
     assert host.run("ps -o user:32= -p $(pgrep -f 'http[.]server 8002')").stdout.strip() == hosts.USER
 
     services["back"]["model"] = "acme/small"
-    converge(vllm_replace=True)
+    converge(vllm_replace="python3")
     assert views.served(host, 8002)["id"] == "acme/small"
 
 
-def test_restarts_are_bounded(host):
+def test_restarts_by_hand_are_not_counted_and_a_crashing_server_is_retried_with_growing_pauses(own_fleet, host):
+    def pauses():
+        return re.findall(r"It starts again in (\d+)", host.run("journalctl -b -o cat -t vllm-fleet-back").stdout)
+
+    host.run("for _ in 1 2 3 4 5 6; do systemctl restart vllm-fleet-back; done")
+    views.await_serving(host, 8002)
+    assert pauses() == []
     host.run(f"mv {views.HOME}/models/acme/small /tmp/away; kill -9 {views.engine_pid(host, 'back')}")
-    machine.wait_until(
-        lambda: not host.run("systemctl is-failed vllm-fleet-back", check=False).rc, "it never gives up.", seconds=120
-    )
-    assert int(host.run("systemctl show -P NRestarts vllm-fleet-back").stdout) <= 5
+    machine.wait_until(lambda: len(pauses()) == 2, "it was not tried again.", seconds=120)
+    pid = views.main_pid(host, "back")
+    host.run(f"kill -STOP {pid}")  # so that the pause outlasts the look
+    run = own_fleet.run("status", fails=True)
+    assert "back: It has failed 3 times in a row. It starts again" in run
+    assert "down: back." in run
+    host.run(f"mv /tmp/away {views.HOME}/models/acme/small; kill -CONT {pid}")
+    views.await_serving(host, 8002)
+    assert pauses() == ["10", "20"]
 
 
 def test_stopped_and_removed_services_keep_their_pins_and_absent_ones_do_not(own_fleet, host, services, converge):

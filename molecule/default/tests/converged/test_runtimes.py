@@ -78,19 +78,33 @@ def test_a_private_registry_without_a_login_is_explained(scenario, converge):
     )
 
 
-@pytest.mark.parametrize("lifetime", ["--rm", "--restart=always"])
-def test_a_hand_started_container_comes_back_if_its_replacement_fails(host, converge, standin_runtime, lifetime):
+@pytest.mark.parametrize("lifetime", ["--rm", "--restart=unless-stopped"])
+def test_a_hand_started_container_comes_back_whole_after_a_failure_and_a_power_cut(
+    host, converge, standin_runtime, lifetime
+):
+    def is_back():
+        views.await_serving(host, 8001, seconds=120)
+        assert views.served(host, 8001)["id"] == "/srv/my models/local"
+        assert host.run("docker exec mine cat /patch /data/notes /more/notes").stdout.split() == ["a", "b", "c"]
+        machine.wait_until(lambda: not host.run(f"ls {views.HOME}/displaced").stdout, "it is still noted.")
+        assert host.run("docker ps -a -f name=mine --format '{{.Names}}'").stdout.split() == ["mine"]
+
     host.run(
-        f"docker run -d {lifetime} --init --name mine -p 8001:8000 -v /srv:/srv "
-        "my-build serve '/srv/my models/local' --host 0.0.0.0"
+        f"docker run -d {lifetime} --init --name mine -p 8001:8000 -v /srv:/srv -v /data "
+        "--mount type=volume,target=/more my-build serve '/srv/my models/local' --host 0.0.0.0"
     )
+    host.run("docker exec mine sh -c 'echo a >/patch; echo b >/data/notes; echo c >/more/notes'")
     views.await_serving(host, 8001)
     services = {"new": {"runtime": standin_runtime, "args": {"port": 8001}, "env": {"STANDIN_FAULT": "garbage"}}}
-    run = converge(services, fails=True, vllm_replace=True)
-    assert "new started, but failed its checks" in run
-    assert "Started the container mine again" in run
-    views.await_serving(host, 8001)
-    assert views.served(host, 8001)["id"] == "/srv/my models/local"
+    if lifetime == "--rm":
+        run = converge(services, fails=True, vllm_replace=True)
+        assert "new started, but failed its checks" in run
+        assert "Started the container mine again" in run
+        is_back()
+    converge(services, fails=True, vllm_replace=True, vllm_keep_failed=True)  # as far as a power cut finds it
+    assert views.served(host, 8001)["id"] == "new"
+    host.power_cut()
+    is_back()
     host.run("docker rm -f mine")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
+from .. import retries
 from ..journal import Entry
 
 
@@ -12,7 +13,12 @@ from ..journal import Entry
 class Status:
     pid: int = 0  # 0: not running
     restarts: int = 0
-    word: str = "stopped"
+    word: str = "stopped"  # or running, stopping, or retried: it is down, and will be started again
+
+    @classmethod
+    def of(cls, pid: int, restarts: int, word: str) -> Status:
+        """A launcher that pauses between two tries has no server."""
+        return cls(0, restarts, "retried") if pid and retries.is_pausing(pid) else cls(pid, restarts, word)
 
 
 class Supervisor(Protocol):
@@ -33,6 +39,12 @@ class Supervisor(Protocol):
 
     def candidates(self) -> list[str]:
         """The services that were started and not kept."""
+
+    def rival(self, name: str) -> str:
+        """Someone else's unit that has this service's name."""
+
+    def check(self, will_start: bool) -> None:
+        """Refuses if starting and keeping servers would fail, or harm other people's."""
 
     def overrides(self, name: str) -> list[str]:
         """Other people's files that alter the unit."""

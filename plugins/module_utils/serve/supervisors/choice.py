@@ -14,4 +14,4 @@ def supervisor_of(node: Node) -> Supervisor:
         return Supervisord(node)
     if not can_use_systemd():
         raise FleetError("vllm_supervisor is systemd, which needs root and a host that runs it. Leave it at auto.")
-    return Systemd()
+    return Systemd(node)

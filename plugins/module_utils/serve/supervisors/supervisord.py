@@ -15,11 +15,12 @@ from ...errors import FleetError
 from ...node import commands, files, processes
 from ...node.layout import Node, own_scope
 from ...node.unix_http import UnixConnection
-from .. import units
+from .. import retries, units
 from ..journal import Entry
 from .base import Status
 
 LOG_TAIL_BYTES = 4 << 20
+WORDS = {"STARTING": "running", "RUNNING": "running", "STOPPING": "stopping", "BACKOFF": "retried", "EXITED": "retried"}
 
 
 class _Transport(xmlrpc.client.Transport):
@@ -40,23 +41,22 @@ class Supervisord:
 
     def statuses(self) -> dict[str, Status]:
         live = self.rpc.getAllProcessInfo() if self._pid() else []
-        # It calls a server STARTING for as long as an exit would count against the tries.
-        known = {
-            item["name"]: Status(item["pid"], 0, "running" if item["pid"] else item["statename"].lower())
-            for item in live
-        }
+        known = {item["name"]: Status.of(item["pid"], 0, WORDS.get(item["statename"], "stopped")) for item in live}
         return {**{path.stem: Status() for path in self.kept.glob("*.sh")}, **known}
 
-    def boot(self) -> None:
-        """Start what is verified, as a reboot does under systemd."""
-        if not self._pid():
-            self._launch(with_kept=True)
+    def boot(self) -> bool:
+        """Start what is verified, as a reboot does under systemd. False if it runs already."""
+        if self._pid():
+            return False
+        self._launch(with_kept=True)
+        return True
 
     def start(self, entry: Entry) -> None:
         name = entry.launch.name
         if not self._pid():
             self._launch(with_kept=False)
         self.stop(name)
+        retries.forget(self.node.revision(name, entry.revision))
         self._write(self.running, entry)
         self.rpc.reloadConfig()
         self.rpc.addProcessGroup(name)
@@ -91,6 +91,12 @@ class Supervisord:
         return [
             path.stem for path in self.running.glob("*.sh") if files.read(path) != files.read(self.kept / path.name)
         ]
+
+    def rival(self, name: str) -> str:
+        return ""
+
+    def check(self, will_start: bool) -> None:
+        """Its files lie in vllm_home, and it runs nobody else's programs."""
 
     def overrides(self, name: str) -> list[str]:
         return []
@@ -147,6 +153,8 @@ class Supervisord:
         }
         configuration = self.folder / "supervisord.conf"
         files.write(configuration, "\n".join(units.supervisord_section(*section) for section in sections.items()))
-        commands.run([*own_scope(), self.node.tool("supervisord"), "--configuration", configuration], cwd=self.folder)
+        # Not its script, whose first lines let a shell expand a $ in the path.
+        program = [self.node.tool("python"), "-I", "-m", "supervisor.supervisord"]
+        commands.run([*own_scope(), *program, "--configuration", configuration], cwd=self.folder)
         if not processes.wait_until(self._pid, 30):
             raise FleetError(f"supervisord did not start. See {self.folder / 'supervisord.log'}.")
