@@ -13,7 +13,7 @@ from .description.spec import Settings
 from .errors import FleetError, explain, redact
 from .node.layout import Node
 
-USAGE = "usage: boot | drop-page-cache | job NAME | serve REVISION COMMAND..."
+USAGE = "usage: boot | bring-back | drop-page-cache | job NAME | serve REVISION COMMAND... | undo"
 JOBS = {
     "driver": "driver.job",
     "p2p": "p2p.job",
@@ -43,10 +43,22 @@ def main(words: list[str], home: Path) -> int | str:
             from .spark import page_cache
 
             page_cache.answer(socket.socket(fileno=0))
+        case ["undo"]:
+            from .node import standby
+            from .serve import undo
+
+            standby.run(undo.work)
+        case ["bring-back"]:
+            from .serve import displaced
+
+            displaced.at_boot(Node.here(Settings(home=str(home))))
         case ["boot"]:
+            from .serve import displaced
             from .serve.supervisors.supervisord import Supervisord
 
-            Supervisord(Node.here(Settings(home=str(home)))).boot()
+            node = Node.here(Settings(home=str(home), supervisor="supervisord"))
+            if Supervisord(node).boot() and displaced.every(node):
+                displaced.at_boot(node)
         case _:
             return USAGE
     return 0
