@@ -7,16 +7,15 @@ from collections.abc import Collection, Iterator
 
 from ..artifacts import Progress
 from ..errors import FleetError
-from ..node import files
 from ..node.layout import Node
-from . import journal
+from . import journal, undo
 from .recovery import Recovery
 from .servers import Servers
 
 
 @contextlib.contextmanager
 def paused(node: Node, progress: Progress, allowed: bool, only: Collection[str] | None = None) -> Iterator[None]:
-    with files.locked(node.switch_lock):
+    with undo.if_killed(node):
         servers = Servers(node, progress)
         recovery = Recovery(servers, journal.read(node).current)
         # A gateway is small, and serves the other nodes' models too.
@@ -31,6 +30,8 @@ def paused(node: Node, progress: Progress, allowed: bool, only: Collection[str] 
         try:
             for name in running:
                 servers.drain(recovery.verified[name])
+                servers.stop(name)
+            for name in recovery.retried.intersection(models if only is None else only):  # it would start meanwhile
                 servers.stop(name)
             yield
         except FleetError as error:

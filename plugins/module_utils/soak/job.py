@@ -12,9 +12,9 @@ from ..errors import FleetError, explain_any
 from ..health.client import Client
 from ..measure.sender import NotMeasurable, Sender
 from ..memory.options import Options
-from ..node import files, gpus, processes
+from ..node import gpus, processes
 from ..node.layout import Node
-from ..serve import journal
+from ..serve import journal, undo
 from ..serve.journal import Entry
 from ..serve.revisions import Revision
 from ..upkeep import status
@@ -37,7 +37,7 @@ def work(node: Node, data: records.Data, progress: Progress) -> None:
     ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 17)  # or each thread's heap keeps the room of its longest prompt
     job = Job(node, records.load(Request, data), progress)
     progress("waiting for a switch or a comparison")
-    with files.locked(node.switch_lock):
+    with undo.if_killed(node):
         for name, entry in plan.chosen(job.request, journal.read(node).current).items():
             if reason := job.interruption():
                 job.outcome.left_out[name] = reason
