@@ -14,6 +14,7 @@ from ..models.pin import COMMIT, REPOSITORY
 from ..node import docker, processes
 from ..node.layout import Node
 from ..serve import foreign
+from ..serve.foreign import server_arguments
 from ..serve.startup import server_processes
 from ..serve.supervisors.choice import supervisor_of
 from . import container, installation, masking
@@ -48,21 +49,9 @@ class Running:
 def find(node: Node) -> list[Running]:
     statuses = supervisor_of(node).statuses()
     ours = {item.pid for name, status in statuses.items() for item in server_processes(name, status.pid)}
-    servers = {item.pid for item in processes.every() if arguments(processes.argv(item.pid)) is not None} - ours
+    servers = {item.pid for item in processes.every() if server_arguments(processes.argv(item.pid)) is not None} - ours
     # A forked worker has its parent's command line.
     return [describe(pid) for pid in sorted(servers) if not servers & set(processes.ancestors(pid)[1:])]
-
-
-def arguments(argv: list[str]) -> list[str] | None:
-    """What follows `vllm serve`. None for any other process, a shell or a docker client that names it included."""
-    if not argv or not re.fullmatch(r"python[\d.]*|vllm", Path(argv[0]).name):
-        return None
-    for index, word in enumerate(argv[:6]):
-        if re.fullmatch(r"(.*/)?vllm[./]entrypoints[./][\w./]*api_server(\.py)?", word):
-            return argv[index + 1 :]
-        if (Path(word).name == "vllm" or word == "vllm.entrypoints.cli.main") and argv[index + 1 :][:1] == ["serve"]:
-            return argv[index + 2 :]
-    return None
 
 
 def describe(pid: int) -> Running:
@@ -71,7 +60,7 @@ def describe(pid: int) -> Running:
     cgroup = processes.text(pid, "cgroup")
     match = foreign.CONTAINER_ID.search(cgroup)
     details = docker.inspect("containers", match[1]) if match else None
-    words, config = _with_config(pid, folder, arguments(argv) or [])
+    words, config = _with_config(pid, folder, server_arguments(argv) or [])
     words, cache = _with_whole_paths(pid, folder, words), _hub_cache(env)
     if details:
         image = docker.inspect("images", details["Image"])

@@ -21,7 +21,7 @@ DIGEST = "sha256:" + "a" * 64
     ],
 )
 def test_only_the_server_itself_counts(command, arguments):
-    assert running.arguments(command.split()) == arguments
+    assert running.server_arguments(command.split()) == arguments
 
 
 def test_secrets_are_masked_in_every_spelling():
