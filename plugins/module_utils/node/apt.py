@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..artifacts import Progress
 from ..errors import FleetError
-from . import commands
+from . import commands, device_access
 from .layout import Node
 
 OPTIONS = ["-q", "-y", "-o", "DPkg::Lock::Timeout=600"]
@@ -68,6 +68,7 @@ def install(node: Node, packages: list[str], if_offered: tuple[str, ...] = ()) -
     update(node)
     extra = [name for name in if_offered if name in commands.run(["apt-cache", "pkgnames", name], env).split()]
     command = ["apt-get", *OPTIONS, "install", "--no-install-recommends", "--no-remove", *packages, *extra]
+    device_access.protect()  # a package's scripts may reload systemd
     try:
         commands.follow(command, print, env)
     except commands.CommandError as error:
