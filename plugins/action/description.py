@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from ..module_utils.description.findings import valid
 from ..module_utils.description.host import misspelt_variables
+from ..module_utils.description.spec import Description
 from ..module_utils.errors import FleetError
 from ..plugin_utils.inventory import machine
+from ..plugin_utils.inventory.definitions import Definitions
 from ..plugin_utils.inventory.hosts import describe_host, serves
 from ..plugin_utils.locks import lock
-from ..plugin_utils.run import ranks
+from ..plugin_utils.run import ranks, shared
+from ..plugin_utils.slips import twins
+from ..plugin_utils.slips.omissions import Omissions
 from ..plugin_utils.tasks.action import Action, Result
 
 
@@ -28,12 +32,14 @@ class ActionModule(Action):
             return {"is_node": False}
         self.summarise([{"host": self.host, "service": "(did not finish; see above)"}])
         if not validate:
+            shared.post(shared.LAST_CHANGES, self.host, None)
             return {"is_node": True}
         description, findings = describe_host(self.host, self.lookup)
         findings += machine.findings(self.host, variables)
         valid(description, findings)
         locked = lock.read(self.lock_path())
         if self.arguments.get("whole_models"):
+            self._refuse_slips(description, locked)
             started = {name: item for name, item in (locked.pins if locked else {}).items() if item.state == "started"}
             for name, hosts in (
                 *((name, service.nodes) for name, service in ranks.spanning(description).items()),
@@ -53,3 +59,12 @@ class ActionModule(Action):
         for finding in findings:
             self.warn(finding.text)
         return {"is_node": True}
+
+    def _refuse_slips(self, description: Description, locked: lock.Lock | None) -> None:
+        def definitions(host: str) -> Definitions:
+            return Definitions(self.variables["hostvars"], host, self.variables if host == self.host else None)
+
+        omissions, hosts = Omissions(self.host, self.lookup, definitions), self.variables["groups"]["all"]
+        addresses = shared.once("addresses", hosts, lambda: (twins.addresses(hosts, self.lookup), True))
+        valid(None, [*omissions.findings(description, locked), *twins.findings(self.host, addresses)])
+        shared.post(shared.PLACES, self.host, omissions.places(description))

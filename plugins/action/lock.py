@@ -23,7 +23,8 @@ class ActionModule(Action):
         kept = {name: records.load(Record, record) for name, record in self.arguments.get("kept", {}).items()}
         before = lock.read(path)
         pins = lock.merged(kept, state, self.arguments.get("absent", []))
-        after = lock.Lock(lock.FORMAT, self.typed(Observed, "observed"), pins) if pins or before else None
+        places = shared.posted(shared.PLACES).get(self.host, {})
+        after = lock.updated(before, self.typed(Observed, "observed"), pins, places)
         if not self._task.check_mode:
             if after and after != before:
                 lock.write(path, after)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 
 from ..module_utils import records
+from ..module_utils.description.findings import valid
 from ..module_utils.node.links import Link
 from ..plugin_utils.inventory import machine
 from ..plugin_utils.inventory.hosts import describe_host
+from ..plugin_utils.locks import lock
 from ..plugin_utils.pins.plan import Inspection
-from ..plugin_utils.run import ranks
+from ..plugin_utils.run import latest, ranks, shared
+from ..plugin_utils.slips import history, twins
 from ..plugin_utils.tasks import bundle, keys
 from ..plugin_utils.tasks.action import Action, Result
 from ..plugin_utils.tasks.waiting import wait
@@ -32,6 +35,12 @@ class ActionModule(Action):
                 if job.error:
                     self.warn(f"The earlier run's {what} failed: {job.error}")
         node = records.load(Inspection, result["inspection"])
+        if self.arguments.get("previous"):
+            shared.post(shared.LAST_CHANGES, self.host, records.dump(latest.LastChange.of(node)))
+        if self.arguments.get("check"):  # before the roles for the machine change anything
+            shared.post(shared.IDENTITIES, self.host, node.identity)
+            valid(None, twins.findings(self.host, shared.posted(shared.IDENTITIES)))
+            history.require_current(description, lock.read(self.lock_path()), node)
         if keys.settle(self, description, node):
             result["inspection"]["settled"] = ""  # it was judged with another key
         links = [records.load(Link, link) for link in result["links"]]

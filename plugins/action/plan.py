@@ -13,7 +13,8 @@ from ..plugin_utils.inventory.hosts import describe_host
 from ..plugin_utils.locks import differences, lock
 from ..plugin_utils.pins import planning, rebuilds, suitability
 from ..plugin_utils.pins.plan import Inspection, Plan, to_stage
-from ..plugin_utils.run import ranks
+from ..plugin_utils.run import ranks, shared
+from ..plugin_utils.slips import twins
 from ..plugin_utils.tasks.action import Action, Result
 
 
@@ -23,6 +24,7 @@ class ActionModule(Action):
 
     def perform(self) -> Result:
         node, description = self.typed(Inspection, "inspection"), self.description
+        valid(None, twins.findings(self.host, shared.posted(shared.IDENTITIES)))  # all hosts have answered by now
         keys.require_known(description)
         locked = lock.read(self.lock_path())
         known = planning.known_good(locked, node.current, description.orders.prefer)
@@ -93,8 +95,8 @@ class ActionModule(Action):
         if locked and locked.observed != node.observed:
             from ..module_utils.upkeep.drift import of_machine  # an unchanged run does not pay for its imports
 
-            changed = of_machine(locked.observed, node.observed)
-            self.warn(f"The machine has changed since its lock was written: {'; '.join(changed)}.")
+            if changed := of_machine(locked.observed, node.observed):
+                self.warn(f"The machine has changed since its lock was written: {'; '.join(changed)}.")
         if original and original.lock and not locked:
             theirs, ours = (lock.Lock(lock.FORMAT, observed) for observed in (original.lock.observed, node.observed))
             if found := [

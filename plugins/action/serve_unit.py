@@ -16,7 +16,7 @@ from ..plugin_utils.locks import differences, lock
 from ..plugin_utils.pins import suitability
 from ..plugin_utils.pins.plan import Plan
 from ..plugin_utils.pins.staged import by_service
-from ..plugin_utils.run import ranks, shared, turns
+from ..plugin_utils.run import latest, ranks, shared, turns
 from ..plugin_utils.tasks.action import Action, Result
 
 
@@ -63,7 +63,7 @@ class ActionModule(Action):
         orders = description.orders
         order = {"services": result.pop("services"), "after": plan.after, "based_on": plan.based_on, "restart": restart}
         order.update(replace=orders.replace, replace_named=orders.replace_named, keep_failed=orders.keep_failed)
-        order.update(allow_no_way_back=orders.allow_no_way_back)
+        order.update(change=latest.this_change(), allow_no_way_back=orders.allow_no_way_back)
         order.update(
             speed={
                 name: description.services[name].speed for name in wanted if not description.services[name].is_worker

@@ -4,10 +4,12 @@ DOCUMENTATION = r"""
 module: rollback
 short_description: Work out the way back to a node's previous state
 description:
-  - Runs on the controller and changes nothing. Its order is for M(gpufleet.vllm.switch).
+  - Stops and starts nothing. Its order is for M(gpufleet.vllm.switch), and keeps the current keys.
+  - Without a limit, only the hosts of the latest change get an order.
 author: The vllm-fleet maintainers
 extends_documentation_fragment:
   - gpufleet.vllm.common
+  - gpufleet.vllm.common.node
 options:
   inspection:
     description: From M(gpufleet.vllm.node_info), with its O(gpufleet.vllm.node_info#module:previous) option.
@@ -42,3 +44,31 @@ notes:
   elements: str
   returned: success
 """
+
+import json
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import adapter, records
+from ..module_utils.description.spec import Secrets
+from ..module_utils.node.layout import Node
+from ..module_utils.serve import earlier_secrets, journal
+
+# What the action plugin makes of the documented options.
+OPTIONS = {"services": {"type": "dict", "required": True}, "secrets": adapter.SECRET_JSON}
+
+
+def renew(module: AnsibleModule, node: Node) -> dict[str, Any]:
+    earlier = {name: records.load(journal.Entry, item) for name, item in module.params["services"].items()}
+    described = {name: records.load(Secrets, item) for name, item in json.loads(module.params["secrets"]).items()}
+    current = journal.read(node).current
+    try:
+        services, renewed = earlier_secrets.renewed(node, earlier, current, described, prepare=not module.check_mode)
+    except earlier_secrets.Refusal as refusal:
+        return {"refusal": str(refusal)}
+    return {"services": services, "renewed": renewed}
+
+
+if __name__ == "__main__":
+    adapter.run(OPTIONS, renew)

@@ -84,7 +84,7 @@ def test_update_moves_only_what_it_names_and_a_lock_from_git_moves_it_back(own_f
     assert (after["app"]["models"], after["built"]) == (before["app"]["models"], before["built"])
     path.write_text(text)
     assert "the node's verified state differs from the lock" in own_fleet.run("drift", fails=True)
-    own_fleet.run("site")
+    own_fleet.run("site", vllm_prefer="lock")
     assert path.read_text() == text
 
 

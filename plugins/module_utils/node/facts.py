@@ -100,6 +100,14 @@ def observe(node: Node, hardware: Hardware | None = None) -> Observed:
     )
 
 
+def identity(node: Node) -> str:
+    """The same only for one installation on one running system. Cloned systems share their machine-id."""
+    root = Path("/").stat()  # containers share their kernel's boot
+    return records.digest(
+        [files.read(Path("/proc/sys/kernel/random/boot_id")), root.st_dev, root.st_ino, str(node.home)]
+    )
+
+
 def remember_gpus(node: Node) -> None:
     """Units depend on the GPUs, and must not change because the driver failed to answer once."""
     answer = smi.cards()

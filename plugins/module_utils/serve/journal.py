@@ -16,6 +16,7 @@ from .record import Record
 
 FORMAT = 1
 KEPT_STATES = 10
+KEPT_SIGNATURES = 1000
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class State:
     services: dict[str, Entry] = field(default_factory=dict)
     based_on: str = ""  # the digest of the lock's pins when the run began
     recorded: bool = False  # whether a controller has written it to the lock
+    change: str = ""  # names the run that made it, the same on each node
 
     @property
     def started(self) -> dict[str, Entry]:
@@ -61,6 +63,7 @@ class State:
 class Journal:
     format: int
     states: list[State] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)  # the signatures of older states
 
     @property
     def current(self) -> State:
@@ -69,6 +72,16 @@ class Journal:
     @property
     def previous(self) -> State | None:
         return self.states[-2] if len(self.states) > 1 else None
+
+    @property
+    def earlier(self) -> list[str]:
+        """By these a lock that the node has moved past is recognised."""
+        return [*self.dropped, *(signature(state.records) for state in self.states[:-1])]
+
+
+def signature(services: dict[str, Record]) -> str:
+    """The same for a state and for its lock, which can keep further stopped services."""
+    return records.digest({name: record for name, record in services.items() if record.state == "started"})
 
 
 def read(layout: Layout) -> Journal:
@@ -88,30 +101,33 @@ def read(layout: Layout) -> Journal:
     )
 
 
-def commit(layout: Layout, services: dict[str, Entry], based_on: str) -> State:
+def commit(layout: Layout, services: dict[str, Entry], based_on: str, change: str = "") -> State:
     """A mere restart makes no new state, so it does not use up the way back."""
     journal = read(layout)
     states, current = journal.states, journal.current
     if _essence(services) == _essence(current.services):
         states, state = states[:-1], replace(current, services=services)
     else:
-        state = State(current.number + 1, timestamp(), services, based_on)
-    _write(layout, [*states, state])
+        state = State(current.number + 1, timestamp(), services, based_on, change=change)
+    _write(layout, journal, [*states, state])
     return state
 
 
 def mark_recorded(layout: Layout, number: int) -> None:
     with files.locked(layout.switch_lock):
-        states = read(layout).states
-        _write(layout, [replace(state, recorded=True) if state.number == number else state for state in states])
+        journal = read(layout)
+        states = [replace(state, recorded=True) if state.number == number else state for state in journal.states]
+        _write(layout, journal, states)
 
 
 def _essence(services: dict[str, Entry]) -> dict[str, object]:
     return {name: (entry.revision, entry.record) for name, entry in services.items()}
 
 
-def _write(layout: Layout, states: list[State]) -> None:
-    files.write(_path(layout), json.dumps(records.dump(Journal(FORMAT, states[-KEPT_STATES:]))))
+def _write(layout: Layout, old: Journal, states: list[State]) -> None:
+    dropped = [*old.dropped, *(signature(state.records) for state in states[:-KEPT_STATES])]
+    journal = Journal(FORMAT, states[-KEPT_STATES:], dropped[-KEPT_SIGNATURES:])
+    files.write(_path(layout), json.dumps(records.dump(journal)))
 
 
 def _path(layout: Layout) -> Path:

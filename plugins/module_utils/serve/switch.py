@@ -30,6 +30,7 @@ class Order:
     services: dict[str, Entry]
     after: int  # the number of the state that the run saw
     based_on: str = ""
+    change: str = ""
     restart: dict[str, str] = field(default_factory=dict)  # with the reason
     replace: bool = False
     replace_named: list[str] = field(default_factory=list)
@@ -144,7 +145,7 @@ class Transaction:
                     hold.end(self.node, name)
             self.pact.meet("verify its servers")
             self.servers.supervisor.keep({name: entry for name, entry in self.services.items() if entry.started})
-            state = journal.commit(self.node, self.services, self.order.based_on)
+            state = journal.commit(self.node, self.services, self.order.based_on, self.order.change)
         except Exception as error:  # whatever went wrong, the old servers come back
             self.pact.leave(_headline(reason := explain_any(error)))
             raise FleetError("\n".join([reason, *self._ranks_complaints(), *self.notes, *self._recover()])) from None

@@ -32,7 +32,8 @@ def of_machine(then: facts.Observed, now: facts.Observed) -> list[str]:
         return "none" if value is None else str(value)
 
     found = records.differences(records.dump(then), records.dump(now))
-    return [f"{key} was {shown(old)}, and is {shown(new)}" for key, old, new in found]
+    # That one says who has logged in, not what the machine is.
+    return [f"{key} was {shown(old)}, and is {shown(new)}" for key, old, new in found if key != "site.login_home"]
 
 
 def _of_services(node: Node, locked: dict[str, Record]) -> Iterator[str]:

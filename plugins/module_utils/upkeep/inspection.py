@@ -31,6 +31,8 @@ def answer(node: Node, options: records.Data) -> records.Data:
         "observed": facts.observe(node, hardware),
         "hardware": hardware,
         "current": states.current,
+        "earlier": states.earlier,
+        "identity": facts.identity(node),
         "previous": states.previous if options.get("previous") else None,
         "unverified": status.unverified(node) if options.get("previous") else [],
         "staged": {name: found for name, pin in pins.items() if (found := staging.find(node, pin))},

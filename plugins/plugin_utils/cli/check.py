@@ -47,7 +47,7 @@ def _report(findings: list[Finding], services: dict[str, list[str]]) -> Iterator
     for (level, key, message), names in hosts.items():
         who = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
         yield f"{level}: {who}: {key}: {message}"
-    if not services:
+    if not services and not errors_in(findings):
         yield "No host has vllm_services or vllm_like, so site.yml would serve nothing."
     levels = [level for level, _, _ in hosts]
     yield (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,17 @@ from ...module_utils.description.host import DEFINITIONS, misspelt_variables, re
 from ...module_utils.description.reading import Place, no_such_host, shown
 from ...module_utils.description.settings import SETTINGS, read_settings
 from ...module_utils.description.spec import Description
+from ...module_utils.errors import FleetError
 from ...module_utils.soak import plan as soak
 from ..inventory import candidates, endpoints, machine
+from ..inventory.definitions import OUTSIDE
 from ..inventory.hosts import describe_host, plain_variables, serves
 from ..inventory.loader import Inventory
 from ..locks import lock
 from ..peers import terms
+from ..slips import twins
+from ..slips.omissions import Omissions
+from . import locks
 from .foresight import Foresight
 
 DICTIONARIES = (*DEFINITIONS, "vllm_environment", "vllm_registries")
@@ -27,16 +33,33 @@ DICTIONARIES = (*DEFINITIONS, "vllm_environment", "vllm_registries")
 def of_hosts(inventory: Inventory, foresight: Foresight) -> Iterator[tuple[str, Description | None, list[Finding]]]:
     """A host that is no node has no description."""
     of_guests = list(machine.of_guests(inventory.hosts, inventory.variables))
+    addresses = twins.addresses(inventory.hosts, inventory.variables)
     for host in inventory.hosts:
         variables = inventory.variables(host)
         is_node = serves(host, inventory.variables)
         description, mistakes = describe_host(host, inventory.variables) if is_node else (None, [])
         found = [*mistakes, *(foresight.findings(host, description, mistakes) if description else ())]
+        if not errors_in(mistakes):
+            found += [*_omitted(host, description, inventory), *twins.findings(host, addresses)]
         if description and not errors_in(mistakes):
             found += candidates.of_host(host, description, inventory.variables)[1]
         found += [*machine.findings(host, variables), *_check_models(host, variables), *_check_peers(host, variables)]
         found += [*misspelt_variables(host, variables), *_hidden(host, inventory), *_check_others(host, variables)]
         yield host, description, list(dict.fromkeys([*found, *(item for item in of_guests if item.host == host)]))
+
+
+def _omitted(host: str, description: Description | None, inventory: Inventory) -> list[Finding]:
+    if not inventory.variables(host).get("inventory_dir"):
+        return []
+    try:
+        locked = locks.read(host, inventory)
+    except FleetError as error:  # foresight names a node's damaged lock
+        return [] if description else [Finding("error", host, "lock", str(error))]
+    if locked:  # only a run sees its play's variables
+        pins = {name: record for name, record in locked.pins.items() if locked.described_in.get(name) != OUTSIDE}
+        locked = replace(locked, pins=pins)
+    omissions = Omissions(host, inventory.variables, inventory.definitions)
+    return list(omissions.findings(description or Description(), locked))
 
 
 def _check_models(host: str, variables: Mapping[str, Any]) -> list[Finding]:
@@ -76,18 +99,15 @@ def unread_files(inventory: Inventory) -> Iterator[Finding]:
 
 def _hidden(host: str, inventory: Inventory) -> Iterator[Finding]:
     """Ansible replaces a group's dictionary with a stronger one, where people expect a merge."""
-    layers = list(inventory.layers(host))
+    definitions = inventory.definitions(host)
     for name in DICTIONARIES:
-        definitions = [(owner, variables[name]) for owner, variables in layers if name in variables]
-        if len(definitions) < 2:
+        if not (hidden := definitions.hidden(name)) or not (strongest := definitions.strongest(name)):
             continue
         final = plain_variables(inventory.variables(host), [name], host)[0].get(name)
-        for owner, value in definitions[:-1]:
-            if not isinstance(value, Mapping) or not isinstance(final, Mapping):
-                continue
-            if lost := [shown(str(key)) for key in value if key not in final]:
+        for item in hidden if isinstance(final, Mapping) else ():
+            if lost := [shown(str(key)) for key in item.value if key not in (final or {})]:
                 message = (
-                    f"the value from {definitions[-1][0]} hides {', '.join(lost)} from {owner}, since Ansible "
+                    f"the value in {strongest.place} hides {', '.join(lost)} in {item.place}, since Ansible "
                     "replaces dictionaries and does not merge them. Define them in one place, or repeat the entries."
                 )
                 yield Finding("warning", host, name, message)

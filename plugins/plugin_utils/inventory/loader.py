@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from ...module_utils.description.reading import no_such_host
 from ...module_utils.errors import FleetError, redact
+from .definitions import Definitions
 
 PLAYBOOKS = Path(__file__).parents[3] / "playbooks"
 BOM = "\ufeff"
@@ -53,16 +54,8 @@ class Inventory:
         with _as_fleet_errors():
             return cast(Mapping[str, Any], self._hostvars[host])
 
-    def layers(self, host: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
-        """The untemplated variables that a host gets from each group and from itself, the weakest first."""
-        from ansible.inventory.helpers import sort_groups
-        from ansible.vars.plugins import get_vars_from_inventory_sources
-
-        entry = self._manager.get_host(host)
-        owners = [*((f"group {group.name}", group) for group in sort_groups(entry.get_groups())), ("the host", entry)]
-        for label, owner in owners:
-            yield label, owner.vars
-            yield label, get_vars_from_inventory_sources(self._loader, self.sources, [owner], "task")
+    def definitions(self, host: str) -> Definitions:
+        return Definitions(self._hostvars, host)
 
 
 def cause_of(error: BaseException) -> str:

@@ -31,6 +31,7 @@ NOISE = re.compile(
 )
 FILE_KEYS = {f"{key}_file": key for key in ("wheel", "archive", "context")}
 FILE_KEYS["precompiled_wheel"] = "precompiled"
+FILE_MARK = " with sha256 "
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,14 @@ def moved(old: records.Data, new: records.Data) -> str:
 def inventory_edit(now: dict[str, Record], wanted: dict[str, Record]) -> str:
     """The keys of vllm_services that turn `now` into `wanted`. Empty if only pins differ, which the lock holds."""
     edits = {name: dict(_edit(now.get(name), record)) for name, record in wanted.items()}
+    comments = ""
+    for name, edit in edits.items():
+        # The lock has a file's name and hash, and not its path, so such a runtime could not be pasted.
+        if FILE_MARK in (runtime := snippets.dump(edit.get("runtime"), flow=True)):
+            comments += f"# Also give {name} its earlier runtime: {' '.join(runtime.split())}\n"
+            del edit["runtime"]
     edits = {name: edit for name, edit in edits.items() if edit}
-    return snippets.dump({"vllm_services": edits}) if edits else ""
+    return comments + (snippets.dump({"vllm_services": edits}) if edits else "")
 
 
 def _edit(now: Record | None, wanted: Record) -> Iterator[tuple[str, Any]]:
@@ -120,7 +127,7 @@ def _as_written(record: Record) -> records.Data:
     given = {key: value for key, value in keys.items() if value}
     runtime = _with_file_names(record.runtime["wanted"])
     if folder_hash := record.runtime.get("context_sha256"):  # an input that the inventory does not show
-        runtime["build"]["context"] += f" (the folder with sha256 {folder_hash[:12]})"
+        runtime["build"]["context"] += f" (the folder{FILE_MARK}{folder_hash[:12]})"
     return {"runtime": runtime, **given, **written}
 
 
@@ -130,7 +137,7 @@ def _with_file_names(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if value.keys() == {"name", "sha256"}:
-        return f"{value['name']} (the file with sha256 {value['sha256'][:12]})"
+        return f"{value['name']} (the file{FILE_MARK}{value['sha256'][:12]})"
     if isinstance(folder := value.get("context_file"), dict):
-        value = {**value, "context_file": f"{folder['name']} (the folder with sha256 {folder['sha256'][:12]})"}
+        value = {**value, "context_file": f"{folder['name']} (the folder{FILE_MARK}{folder['sha256'][:12]})"}
     return {FILE_KEYS.get(key, key): _with_file_names(item) for key, item in value.items()}

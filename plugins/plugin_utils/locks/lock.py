@@ -31,6 +31,8 @@ class Lock:
     format: int
     observed: Observed
     pins: Records = field(default_factory=dict)
+    described_in: dict[str, str] = field(default_factory=dict)  # the place in the inventory of each started service
+    checksum: str = ""  # of the pins
 
 
 def path_of(host: str, variables: Mapping[str, Any]) -> Path:
@@ -63,6 +65,19 @@ def fingerprint(lock: Lock | None) -> str:
     return records.digest(lock.pins if lock else {})
 
 
+def updated(before: Lock | None, observed: Observed, pins: Records, described_in: dict[str, str]) -> Lock | None:
+    """`before` itself, where a run has changed nothing."""
+    if not (pins or before):
+        return None
+    if before and before.pins == pins:  # it does not matter who has logged in
+        observed = replace(observed, site=replace(observed.site, login_home=before.observed.site.login_home))
+        if before.observed == observed and not before.checksum:
+            return before
+    places = {**(before.described_in if before else {}), **described_in}
+    started = {name: places[name] for name in sorted(places) if name in pins and pins[name].state == "started"}
+    return Lock(FORMAT, observed, pins, started, records.digest(pins))
+
+
 def merged(earlier: Records, state: State, absent: list[str]) -> Records:
     """A node's state over earlier pins. A stopped service keeps its pins even where the node has forgotten it."""
     stopped = {name: replace(record, state="stopped") for name, record in {**state.records, **earlier}.items()}
@@ -77,3 +92,5 @@ def _require_pins(lock: Lock) -> None:
         for slot, pin in record.pins.items():
             if not staging.is_complete(pin, f"lock.pins.{name}.{slot}"):
                 raise FleetError(f"lock.pins.{name}.{slot} is incomplete")
+    if lock.checksum and lock.checksum != fingerprint(lock):
+        raise FleetError("its pins were edited or merged by hand, so no node has verified them")

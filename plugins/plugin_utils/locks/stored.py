@@ -60,6 +60,8 @@ def _parse(source: str, kind: Kind) -> Any:
         )
     if re.search(r"[\[{]{50}", source):  # libyaml would overflow its stack
         raise FleetError(f"it is nested too deeply. {kind.restore}")
+    if "*" in source and any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(source, LOADER)):
+        raise FleetError(f"it has a YAML alias, which vllm-fleet never writes. {kind.restore}")
     data = yaml.load(source, LOADER)
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise FleetError(f"it has no format number, so it may have been cut short. {kind.restore}")

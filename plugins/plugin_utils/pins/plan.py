@@ -31,6 +31,8 @@ class Inspection:
     unverified: list[str] = field(default_factory=list)
     settled: str = ""
     previous: State | None = None
+    earlier: list[str] = field(default_factory=list)  # the signatures of the states before the current one
+    identity: str = ""
     hardware: Hardware = field(default_factory=Hardware)
     begun: list[Begun] = field(default_factory=list)
     baselines: dict[str, Baseline] = field(default_factory=dict)  # that no controller has seen

@@ -48,12 +48,19 @@ def known_good(locked: Lock | None, state: State, prefer: str) -> Records:
         return from_node
     if state.recorded:
         return pins
-    found = records.differences(records.dump(pins), records.dump(from_node))
-    lines = [f"  {key}: lock {mine}, node {theirs}"[:200] for key, mine, theirs in found if ".final." not in key]
+    headline = f"Both have changed: the lock, and the node in an unrecorded switch at {state.time}."
     raise FleetError(
-        "\n".join([f"Both have changed: the lock, and the node in an unrecorded switch at {state.time}.", *lines[:20]])
-        + "\nChoose with -e vllm_prefer=lock or -e vllm_prefer=node."
+        "\n".join([headline, *differing(pins, from_node), "Choose with -e vllm_prefer=lock or -e vllm_prefer=node."])
     )
+
+
+def differing(locked: Records, on_node: Records) -> list[str]:
+    both = {name: locked[name] for name in locked if name in on_node}
+    found = records.differences(records.dump(both), records.dump({name: on_node[name] for name in both}))
+    return [
+        *(f"  {name}: only on the node" for name in on_node if name not in locked),
+        *(f"  {key}: lock {mine}, node {theirs}"[:200] for key, mine, theirs in found if ".final." not in key),
+    ][:20]
 
 
 def choose(

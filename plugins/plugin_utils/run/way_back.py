@@ -18,8 +18,13 @@ class Way:
     instead: str = ""  # why the node does not go to its own earlier state
 
 
-def of_nodes(nodes: dict[str, Seen]) -> dict[str, Way]:
+def of_nodes(nodes: dict[str, Seen], latest: list[str] | None = None) -> dict[str, Way]:
+    """`latest` are the hosts of the latest change, if only that one is to be undone."""
     ways = {host: Way(node.way_back.started) for host, node in nodes.items() if node.way_back}
+    for host in [host for host in ways if latest is not None and host not in latest]:
+        ways[host] = Way(
+            nodes[host].state.started, f"It stays as it is: the latest change was on {listed(latest or [])}."
+        )
     # A node that stays can hold up another in turn.
     while held := {host: later for host in ways if (later := _changed_since(host, nodes, ways))}:
         for host, later in held.items():

@@ -26,5 +26,5 @@ argument_specs:
         description: Refuse whatever the lock does not pin.
         type: raw
       vllm_prefer:
-        description: Which side wins when both the lock and the node have changed, `lock` or `node`.
+        description: Which side wins when the node is ahead of its lock or both have changed, `lock` or `node`.
         type: raw

@@ -56,7 +56,7 @@ def test_a_groups_mistake_is_reported_once(write, check):
 def test_a_hidden_dictionary_is_pointed_out(write, check):
     status, output = check(write("vllm_profiles: {p: {}, q: {}}", a=SERVICE + "vllm_profiles: {q: {}}"))
     assert status == 0
-    assert "warning: a: vllm_profiles: the value from the host hides p from group g" in output
+    assert "warning: a: vllm_profiles: the value in host_vars/a.yml hides p in group_vars/g.yml" in output
 
 
 def test_hosts_without_services_are_checked_too(write, check):
