@@ -18,7 +18,7 @@ from ..errors import FleetError
 from ..node import files
 from ..node.layout import Node
 from ..wording import listed
-from . import adoption, hub, sharing
+from . import access, adoption, hub, sharing
 from .hashes import Ledger, regular
 from .meter import Meter, failing
 from .pin import File, ModelPin, contents, location
@@ -41,6 +41,7 @@ def stage(node: Node, pin: ModelPin, progress: Progress, from_peer: Download | N
     _make_readable(folder.parent)
     sharing.mark(node)
     with files.locked(folder.with_name(".lock")):
+        access.protect(node, pin)
         published = folder.exists()
         job = _Job(node, pin, folder if published else folder.with_name(f".{folder.name}"), Ledger.of(node), progress)
         missing = job.unsound(wanted)

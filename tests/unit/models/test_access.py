@@ -1,0 +1,87 @@
+import errno
+import os
+import pwd
+import subprocess
+from dataclasses import replace
+
+import pytest
+from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import ModelWant
+from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import Caution
+from ansible_collections.gpufleet.vllm.plugins.module_utils.models import access, model, sharing
+from ansible_collections.gpufleet.vllm.plugins.module_utils.models.pin import ModelPin, location
+from ansible_collections.gpufleet.vllm.plugins.module_utils.node import files
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import journal
+
+from tests.unit.models.world import REPOSITORY, make_node
+from tests.unit.serve.world import IMAGE, by_name, entry, site_of
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="It takes the place of other accounts.")
+ACCOUNTS = ("daemon", "bin", "nobody")
+
+
+@pytest.fixture(autouse=True)
+def unshared(monkeypatch):
+    monkeypatch.setattr(sharing, "reason", lambda node: "")
+
+
+@pytest.fixture
+def node(tmp_path, hub):
+    return make_node(tmp_path, {"HF_ENDPOINT": hub.url}, hf_token="hf_mine")
+
+
+@pytest.fixture
+def folder(node):
+    """As an earlier release has left it, while the account daemon serves from it."""
+    files.write(node.model_dir / "org/model/.lock", "")
+    journal.commit(node, by_name(entry(site=site_of(node), user="daemon")), "")
+    return node.model_dir / "org/model"
+
+
+def readers(folder):
+    def can_read(account):
+        ids = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        return not subprocess.run(["test", "-r", ".lock"], cwd=folder, **ids).returncode
+
+    return [name for name in ACCOUNTS if can_read(pwd.getpwnam(name))]
+
+
+@pytest.mark.programs
+@pytest.mark.parametrize(("kind", "expected"), [("gated", []), ("private", []), ("public", list(ACCOUNTS))])
+def test_the_hub_says_which_models_are_closed(node, hub, kind, expected):
+    hub.set(**({} if kind == "public" else {kind: {REPOSITORY: "hf_mine"}}))
+    pin = model.resolve(node, ModelPin(ModelWant(REPOSITORY)))
+    model.stage(node, pin, lambda text: None)
+    assert readers(location(node.model_dir, pin).parent) == expected
+
+
+def test_an_old_pin_is_closed_where_a_token_is_set_and_its_server_keeps_reading(node, folder):
+    access.protect_served(replace(node, settings=replace(node.settings, hf_token="")))
+    assert readers(folder) == list(ACCOUNTS)
+    access.protect_served(node)
+    assert readers(folder) == ["daemon"]
+
+
+@pytest.mark.parametrize(("volume", "expected"), [("", ["daemon"]), ("org", ["daemon", "bin"])])
+def test_a_containers_user_is_let_in_only_if_a_volume_leads_through_the_folder(node, folder, volume, expected):
+    access.protect_served(node)
+    options = {"user": f"{pwd.getpwnam('bin').pw_uid}:0", "volumes": [f"{node.model_dir / volume}:/m"] * bool(volume)}
+    access.admit(node, entry(site=site_of(node), runtime=IMAGE, container=options).launch)
+    assert readers(folder) == expected
+
+
+def test_a_shared_folder_keeps_its_modes(node, folder, monkeypatch):
+    monkeypatch.setattr(sharing, "reason", lambda node: "it is on nfs4")
+    access.protect_served(node)
+    assert readers(folder) == list(ACCOUNTS)
+
+
+def test_without_access_lists_a_group_serves_and_no_server_is_shut_out(node, folder, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EOPNOTSUPP, "Operation not supported")
+
+    monkeypatch.setattr(os, "setxattr", refuse)
+    access.protect_served(node)
+    assert readers(folder) == ["daemon"]
+    with pytest.warns(Caution, match="no ACLs"):
+        access.admit(node, entry(site=site_of(node), user="bin").launch)
+    assert "bin" in readers(folder)
