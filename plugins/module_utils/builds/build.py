@@ -14,7 +14,7 @@ from ..description.spec import Source
 from ..errors import FleetError, caution
 from ..node import apt, files, processes
 from ..node.layout import Node
-from ..runtimes import package_set, torch_family, tree, uv
+from ..runtimes import indexes, package_set, torch_family, tree, uv
 from ..runtimes.pins import EnvironmentPin
 from ..wording import GIB
 from . import plan, wheels, workshop
@@ -50,7 +50,7 @@ class Build:
         self.runs_nvcc = bool(pin.wanted.cuda) and not self.source.precompiled
         self._require_disk()
         self.progress("fetching the source")
-        origin = tree.fetch(self.node, self.source, pin.origin, pin.python)
+        origin = tree.fetch(self.node, self.source, pin.origin, pin)
         self.pin = replace(pin, commit=origin) if self.source.repo else replace(pin, archive_sha256=origin)
         self.tree = tree.unpack(self.node, self.source, origin, shop.folder)
         self.plan = plan.read(self.tree) if pin.wanted.cuda else None
@@ -67,7 +67,7 @@ class Build:
         if source.precompiled_wheel:
             self.progress("fetching the precompiled kernels")
             kernels = Source(archive=source.precompiled_wheel)
-            digest = tree.fetch_archive(node, kernels, pin.precompiled_sha256, pin.python, "--only-binary")
+            digest = tree.fetch_archive(node, kernels, pin.precompiled_sha256, pin, "--only-binary")
             pin = replace(pin, precompiled_sha256=digest)
         self.pin = pin
 
@@ -84,6 +84,9 @@ class Build:
         workshop.log_of(self.node, pin.build_name).unlink(missing_ok=True)
         self.progress("installing the build's packages")
         uv.create(self.node, pin, shop.venv, pin.build_packages, self.progress, bytecode=False)
+        sources = indexes.Sources(self.node, pin, shop.env, shop.folder)  # for what the build fetches by itself
+        sources.add_pytorchs(() if pin.build_packages else indexes.BUILT_BY_PYTORCH)
+        shop.env = sources.variables
         if self.plan:
             self._equip_for_cuda()
         else:  # vLLM's CUDA build puts ccache before its compilers by itself

@@ -40,7 +40,7 @@ def _check_out(node: Node, pin: EnvironmentPin, installed: Path) -> None:
     source = pin.wanted.source
     assert source
     with files.draft_of(checkout(node, pin)) as draft, tempfile.TemporaryDirectory(dir=draft) as work:
-        unpacked = tree.unpack(node, source, tree.fetch(node, source, pin.origin, pin.python), Path(work))
+        unpacked = tree.unpack(node, source, tree.fetch(node, source, pin.origin, pin), Path(work))
         shutil.copytree(installed, unpacked / PACKAGE, dirs_exist_ok=True)  # the kernels, and generated files
         for entry in unpacked.iterdir():
             entry.rename(draft / entry.name)

@@ -11,7 +11,7 @@ from ..cuda.architectures import numbers
 from ..errors import FleetError
 from ..node import files
 from ..runtimes import torch_family
-from ..runtimes.package_set import name_in
+from ..runtimes.indexes import name_in
 
 # The newest layout first.
 BUILD_REQUIREMENTS = ("requirements/build/cuda.txt", "requirements/build.txt", "requirements-build.txt")

@@ -13,6 +13,8 @@ from ..description.spec import ImageBuild
 from ..errors import FleetError
 from ..node import commands, docker, jobs, tools
 from ..node.layout import Node
+from ..runtimes import indexes
+from . import pip_index
 from .pin import LOCAL_IMAGES
 
 DRAFT = f"{LOCAL_IMAGES}:draft"
@@ -23,7 +25,6 @@ RUN_FLAGS = " ".join(f"--mount=type=secret,id=vllm-fleet-{name},target={to},mode
 PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy", "all_proxy")
 PIP_SETTINGS = {
     "index-url": "PIP_INDEX_URL",
-    "extra-index-url": "PIP_EXTRA_INDEX_URL",
     "trusted-host": "PIP_TRUSTED_HOST",
     "timeout": "PIP_DEFAULT_TIMEOUT",
 }
@@ -68,20 +69,27 @@ class Watcher:
         return "\n".join(lines)
 
 
-def network_settings(env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+def network_settings(env: dict[str, str], index_for_pip: str = "") -> tuple[list[str], dict[str, str]]:
     """Options that only name variables, and those variables. Docker keeps proxies and secrets out of the history."""
     variables: dict[str, str] = {}
     for name in PROXIES:
         if value := env.get(name) or env.get(name.upper()):
             variables |= {name: value, name.upper(): value}
+    if index_for_pip and variables:
+        direct = ",".join(filter(None, [variables.get("no_proxy"), "127.0.0.1"]))
+        variables |= {"no_proxy": direct, "NO_PROXY": direct}
     options = [f"--build-arg={name}" for name in variables]
     pip = {key: env[name] for key, name in PIP_SETTINGS.items() if env.get(name)}
     if bundle := env.get("SSL_CERT_FILE"):
         pip["cert"] = CERTIFICATES
         options.append(f"--secret=id=vllm-fleet-certificates,src={bundle}")
-    uv: dict[str, object] = {"index-url": pip["index-url"]} if "index-url" in pip else {}
-    if extra := env.get("UV_EXTRA_INDEX_URL") or pip.get("extra-index-url"):
-        uv["extra-index-url"] = extra.split()
+    if index_for_pip:
+        pip["index-url"] = index_for_pip
+    known = indexes.in_order([], env)
+    default = known.default or env.get("PIP_INDEX_URL")
+    uv: dict[str, object] = {"index-url": default} if default else {}
+    if known.private or known.pytorch:  # uv takes the first that has the name
+        uv["extra-index-url"] = list(map(indexes.address, (*known.private, *known.pytorch)))
     texts = {
         "pip": "[global]\n" + "".join(f"{key} = {' '.join(value.split())}\n" for key, value in pip.items()),
         "uv": "".join(f"{key} = {json.dumps(value)}\n" for key, value in uv.items()),
@@ -96,7 +104,14 @@ def network_settings(env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
 def run(node: Node, build: ImageBuild, dockerfile: Path, folder: Path, progress: Progress) -> str:
     """The new image's ID. It has the tag DRAFT, which the caller takes off."""
     env = tools.index_environment(node)
-    options, variables = network_settings(env)
+    with pip_index.for_build(node, env) as index:
+        return _run(node, build, dockerfile, folder, progress, env, index)
+
+
+def _run(
+    node: Node, build: ImageBuild, dockerfile: Path, folder: Path, progress: Progress, env: dict[str, str], index: str
+) -> str:
+    options, variables = network_settings(env, index)
     # The daemon's own builder sees the local bases. An attestation would give equal images different IDs.
     env.update(variables, DOCKER_BUILDKIT="1", BUILDX_BUILDER="default", BUILDX_NO_DEFAULT_ATTESTATIONS="1")
     env.update(DOCKER_HOST=f"unix://{docker.SOCKET}", DOCKER_CONTEXT="")

@@ -12,7 +12,7 @@ from ..builds import wheels
 from ..models.pin import File
 from ..node import commands, files
 from ..node.layout import Node
-from ..runtimes import environment, package_set, uv
+from ..runtimes import environment, indexes, uv
 from ..runtimes.pins import EnvironmentPin
 from .channel import PeerError
 from .peer import Peer, alone, part_of
@@ -78,7 +78,7 @@ def _verified(venv: Path) -> dict[str, str]:
     recorded: dict[Path, set[str]] = {}
     for record in venv.glob("lib/python*/site-packages/*.dist-info/RECORD"):
         name, _, version = record.parent.stem.partition("-")
-        versions[package_set.name_in(name)] = version
+        versions[indexes.name_in(name)] = version
         for row in csv.reader(files.read(record).splitlines()):
             if len(row) == 3 and row[1].startswith("sha256=") and not row[0].endswith(".pyc"):
                 recorded.setdefault(Path(os.path.normpath(record.parents[1] / row[0])), set()).add(row[1].rstrip("="))

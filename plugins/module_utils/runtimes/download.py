@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import http.client
+import netrc
 import shutil
 import ssl
 import urllib.error
@@ -15,18 +17,42 @@ from ..errors import FleetError, redact
 from ..node.layout import Node
 
 
-def fetch(node: Node, url: str, target: Path) -> None:
+class Refused(FleetError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status  # 0: there was no answer
+
+
+def fetch(node: Node, url: str, target: Path) -> str:
+    """The address at which it was found, after any redirects."""
     env = node.environment
     parts = urllib.parse.urlsplit(url)
-    request = urllib.request.Request(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl())
-    if parts.username:  # a mirror's
-        login = urllib.parse.unquote(f"{parts.username}:{parts.password or ''}")
+    host = parts.netloc.rpartition("@")[2]
+    request = urllib.request.Request(parts._replace(netloc=host).geturl())
+    if login := _login(parts, env):  # a mirror's
         request.add_unredirected_header("Authorization", "Basic " + base64.b64encode(login.encode()).decode())
-    context = ssl.create_default_context(cafile=env.get("SSL_CERT_FILE"))
+    proxies = {name.lower()[:-6]: value for name, value in sorted(env.items()) if name.lower().endswith("_proxy")}
+    is_direct = urllib.request.proxy_bypass_environment(host, proxies)  # type: ignore[attr-defined]
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler({} if is_direct else {scheme: to for scheme, to in proxies.items() if to}),
+        urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=env.get("SSL_CERT_FILE"))),
+    )
     try:
-        with urllib.request.urlopen(request, timeout=300, context=context) as response, target.open("wb") as stream:
+        with opener.open(request, timeout=300) as response, target.open("wb") as stream:
             shutil.copyfileobj(response, stream)
             if getattr(response, "length", 0):
                 raise http.client.HTTPException("the connection closed early")
     except (urllib.error.URLError, http.client.HTTPException, TimeoutError, ConnectionError) as error:
-        raise FleetError(f"Cannot download {redact(url)}: {error}. Check the address and the node's network.") from None
+        message = f"Cannot download {redact(url)}: {error}. Check the address and the node's network."
+        raise Refused(message, getattr(error, "code", 0)) from None
+    found = urllib.parse.urlsplit(str(response.url))
+    return (found._replace(netloc=parts.netloc) if found.netloc == host else found).geturl()
+
+
+def _login(parts: urllib.parse.SplitResult, env: dict[str, str]) -> str:
+    if parts.username:
+        return urllib.parse.unquote(f"{parts.username}:{parts.password or ''}")
+    with contextlib.suppress(OSError, netrc.NetrcParseError):
+        if known := netrc.netrc(env.get("NETRC")).hosts.get(parts.hostname or ""):
+            return f"{known[0]}:{known[2]}"
+    return ""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from ..description.spec import Source
 from ..errors import FleetError
 from ..node.layout import Node
 from . import torch_family, tree, uv
+from .indexes import name_in
 from .pins import EnvironmentPin, Package
 
 # They refuse to work with any FlashInfer but the release that they were made for.
@@ -52,10 +52,6 @@ def resolve(node: Node, pin: EnvironmentPin, requirements: list[str]) -> tuple[d
 
 def exactly(versions: dict[str, str]) -> list[str]:
     return [f"{name}=={version}" for name, version in versions.items()]
-
-
-def name_in(requirement: str) -> str:
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0]).lower()
 
 
 def _never(name: str) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from ..errors import FleetError
 from ..node.layout import Node
-from . import uv
+from . import indexes, uv
 from .pins import EnvironmentPin
 
-NAMES = ("torch", "torchvision", "torchaudio", "torchcodec")
+NAMES = indexes.TORCH_FAMILY
 
 
 def choose(node: Node, pin: EnvironmentPin, asked: dict[str, str], binary: bool) -> dict[str, str]:

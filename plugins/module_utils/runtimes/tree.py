@@ -12,9 +12,10 @@ from pathlib import Path
 from .. import records
 from ..description.spec import Attachment, Source
 from ..errors import FleetError
-from ..node import commands, files, tools
+from ..node import commands, files
 from ..node.layout import Node
-from . import download
+from . import download, indexes, uv
+from .pins import EnvironmentPin
 
 COMMIT = re.compile(r"[0-9a-f]{7,40}")
 FULL_COMMIT = 40
@@ -42,11 +43,11 @@ def remote_commit(node: Node, source: Source) -> str:
     raise FleetError(f"{source.repo} has no branch, tag or commit named {ref}. Check source.ref.")
 
 
-def fetch(node: Node, source: Source, origin: str, python: str = "") -> str:
+def fetch(node: Node, source: Source, origin: str, pin: EnvironmentPin | None = None) -> str:
     """Bring the sources to the node. `origin` is their commit or their archive's hash, and so is the result."""
     if source.repo:
         return _fetch_commit(node, source, origin or source.ref)
-    return fetch_archive(node, source, origin, python)
+    return fetch_archive(node, source, origin, pin)
 
 
 def unpack(node: Node, source: Source, origin: str, work: Path) -> Path:
@@ -115,7 +116,9 @@ def _fetch_commit(node: Node, source: Source, commit: str) -> str:
     )
 
 
-def fetch_archive(node: Node, source: Source, expected: str, python: str, form: str = "--no-binary") -> str:
+def fetch_archive(
+    node: Node, source: Source, expected: str, pin: EnvironmentPin | None, form: str = "--no-binary"
+) -> str:
     """`form` is what to take of a release on the package index; for its wheel, --only-binary."""
     if expected and archive(node, expected).exists():
         return expected
@@ -128,7 +131,7 @@ def fetch_archive(node: Node, source: Source, expected: str, python: str, form: 
                 node.attachment(source.archive_file) if source.archive_file else node.path(source.archive), draft
             )
         else:
-            url = source.archive if "://" in source.archive else _on_index(node, source.archive, python, form)
+            url = source.archive if "://" in source.archive else _on_index(node, source.archive, pin, form)
             download.fetch(node, url, draft)
         found = files.sha256(draft)
         if expected not in ("", found):
@@ -140,12 +143,14 @@ def fetch_archive(node: Node, source: Source, expected: str, python: str, form: 
     return found
 
 
-def _on_index(node: Node, requirement: str, python: str, form: str) -> str:
-    env = tools.index_environment(node)
-    index = ["--index-url", env["PIP_INDEX_URL"]] if "PIP_INDEX_URL" in env else []
-    words = json.dumps([form, f"--python-version={python}", "--link-only", *index, requirement])
+def _on_index(node: Node, requirement: str, pin: EnvironmentPin | None, form: str) -> str:
+    assert pin, "only a runtime has an archive"
     try:
-        return commands.run([node.tool("python"), "-c", UNEARTH], env, stdin=words).strip()
+        with uv.sources_of(node, pin) as sources:
+            index = sources.private_index_of(indexes.name_in(requirement)) or sources.indexes.default or indexes.PYPI
+            options = [form, f"--python-version={pin.python}", "--link-only", "--index-url", indexes.address(index)]
+            words = json.dumps([*options, requirement])
+            return commands.run([node.tool("python"), "-c", UNEARTH], sources.env, stdin=words).strip()
     except commands.CommandError as error:
         raise FleetError(f"The package index has no fitting file for {requirement}:\n{error.output}") from None
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import re
 import tempfile
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,18 @@ from ..artifacts import Progress
 from ..errors import FleetError
 from ..node import commands, files, headroom, jobs, processes, tools
 from ..node.layout import Node
-from . import download
+from . import download, indexes
+from .indexes import NO_SOLUTION
 from .pins import EnvironmentPin, Package
 
 # Stands for vllm_home in a lock, so that a wheel from the controller is found on a node with another one.
 HOME_MARK = "file:///$VLLM_HOME"
-NO_SOLUTION = "No solution found"
-OTHER_SOURCES = ("UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
+LACKING = (
+    r"(?:no versions? of|only|Hash mismatch for) `?([\w.-]+)(?:\[[^\]]*\])?(?:\{[^}]*\})?[=<>]=?([\w.+!]+)",
+    r"([\w.-]+)(?:\[[^\]]*\])?(?:\{[^}]*\})? ()was not found in the",
+    r"([\w.-]+)(?:\{[^}]*\})?==([\w.+!]+) has no (?:usable )?wheels",
+)
+SHADOWED = re.compile(r"hint: `([\w.-]+)` was found on (\S+), but not at the requested version.*", re.DOTALL)
 # From source, FlashInfer would otherwise install packages of its own choice and compile its expert-parallel backends.
 FLASHINFER_PACKAGING = {"FLASHINFER_BUILD_NO_PIP": "1", "BUILD_NVEP": "0"}
 TOML_TO_JSON = "import json, sys, tomli; json.dump(tomli.loads(sys.stdin.read()), sys.stdout, default=str)"
@@ -37,28 +44,63 @@ def environment(node: Node) -> dict[str, str]:
     return {**own, **tools.index_environment(node), "UV_LINK_MODE": "copy", "UV_NO_PROGRESS": "1", "NO_COLOR": "1"}
 
 
+@contextlib.contextmanager
+def sources_of(node: Node, pin: EnvironmentPin) -> Iterator[indexes.Sources]:
+    with tempfile.TemporaryDirectory() as scratch:
+        yield indexes.Sources(node, pin, environment(node), Path(scratch))
+
+
 def resolve(
     node: Node, pin: EnvironmentPin, requirements: list[str], overrides: Sequence[str] = ()
 ) -> tuple[dict[str, Package], int]:
     """The packages, and the bytes to download for them where the index says. Leaves nothing on the node."""
-    with tempfile.TemporaryDirectory() as scratch:
-        files.write(Path(scratch, "overrides.txt"), "\n".join([*pin.wanted.overrides, *overrides]))
-        options = ["--overrides", f"{scratch}/overrides.txt", *_index_options(node, pin)]
-        try:
-            entries = _compile(node, pin, requirements, options, environment(node))
-        except commands.CommandError as error:
-            named = ", ".join(requirements if len(requirements) <= 6 else ["the runtime's packages"])
-            raise (Unsatisfiable if NO_SOLUTION in error.full_output else FleetError)(
-                f"Cannot resolve {named} for Python {pin.python}:\n{error.output}\n"
-                "Check the runtime's versions, its python, and its indexes."
-            ) from None
-        packages = {entry["name"]: _package(node, entry, Path(scratch)) for entry in entries}
+    with sources_of(node, pin) as sources:
+        files.write(sources.scratch / "overrides.txt", "\n".join([*pin.wanted.overrides, *overrides]))
+        sources.add_pytorchs(indexes.BUILT_BY_PYTORCH)
+        options = ["--overrides", f"{sources.scratch}/overrides.txt"]
+        entries = _solve(sources, requirements, options)
+        if torch := _pytorchs_own(sources, entries):
+            with contextlib.suppress(Unsatisfiable):
+                entries = _solve(sources, [*requirements, torch], options)
+        packages = {entry["name"]: _package(node, entry, sources.scratch) for entry in entries}
     return packages, sum(max((file.get("size", 0) for file in _files(entry)), default=0) for entry in entries)
+
+
+def _solve(sources: indexes.Sources, requirements: list[str], options: list[str]) -> list[dict[str, Any]]:
+    """PyTorch's index is also asked for what no other has, as a nightly's libraries."""
+    try:
+        return _compile(sources.node, sources.pin, requirements, options, sources.variables)
+    except commands.CommandError as error:
+        lacking = _lacking(error)
+        # The torch that the runtime's cuda has chosen can need a build of Triton that exists only beside it.
+        own = [name for name, version in lacking.items() if name in indexes.BUILT_BY_PYTORCH and "+" in version]
+        if sources.add_pytorchs(lacking) or (sources.pin.wanted.cuda and sources.add_pytorchs(own, True)):
+            return _solve(sources, requirements, options)
+        named = ", ".join(requirements if len(requirements) <= 6 else ["the runtime's packages"])
+        fix = "Check the runtime's versions, its python, and its indexes."
+        if shadowed := SHADOWED.search(error.full_output):
+            origin = "find_links" if str(sources.scratch) in shadowed[2] else shadowed[2]
+            fix = (
+                f"{shadowed[1]} is in {origin}, so no other index is asked for it. Put a fitting version there, or "
+                f'name a wheel in the runtime\'s overrides: "{shadowed[1]} @ URL".'
+            )
+        raise (Unsatisfiable if NO_SOLUTION in error.full_output else FleetError)(
+            f"Cannot resolve {named} for Python {sources.pin.python}:\n{SHADOWED.sub('', error.output).strip()}\n{fix}"
+        ) from None
+
+
+def _pytorchs_own(sources: indexes.Sources, entries: list[dict[str, Any]]) -> str:
+    """uv falls back to the default index's torch if the one in a named index needs a library that it has not seen."""
+    version = next((entry.get("version", "") for entry in entries if entry["name"] == "torch"), "")
+    for index in sources.indexes.pytorch if version and "+" not in version else ():
+        if "+" in (build := offered(sources.node, sources.pin, index, f"torch=={version}")):
+            return f"torch=={build}"
+    return ""
 
 
 def offered(node: Node, pin: EnvironmentPin, index: str, requirement: str, *options: str) -> str:
     """The version that this one index has for the node, or nothing."""
-    env = {name: value for name, value in environment(node).items() if name not in OTHER_SOURCES}
+    env = indexes.without_sources(environment(node))
     alone = ["--no-deps", "--no-config", "--only-binary=:all:", f"--default-index={index}", *options]
     try:
         return str(_compile(node, pin, [requirement], alone, env)[0]["version"])
@@ -114,11 +156,25 @@ def install(
 
     command: list[str | Path] = [node.tool("uv"), "pip", "install", "--no-deps", "-r", "-"]
     command += ["--compile-bytecode"] if bytecode else []
-    command += ["--python", folder / "bin" / "python", *_index_options(node, pin)]
+    command += ["--python", folder / "bin" / "python"]
     if processes.available_memory() < headroom.AMPLE:  # uv starts a Python for each core to compile bytecode
         command = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *command]
+    rest, elsewhere = {indexes.name_in(item): item for item in requirements}, []
     try:
-        commands.follow(command, show, environment(node), Path("/"), "\n".join(requirements))
+        with sources_of(node, pin) as sources:
+            sources.add_pytorchs(name for name in indexes.BUILT_BY_PYTORCH if "+" in rest.get(name, ""))
+            while rest:
+                try:
+                    commands.follow(command, show, sources.variables, Path("/"), "\n".join(rest.values()))
+                    break
+                except commands.CommandError as error:
+                    # A pin stays good when a private index gains the name.
+                    if not (moved := [name for name in _lacking(error) if "--hash" in rest.get(name, "")]):
+                        raise
+                    elsewhere += map(rest.pop, moved)
+        if elsewhere:
+            command += _from_any_index(node, pin)
+            commands.follow(command, show, environment(node), Path("/"), "\n".join(elsewhere))
     except commands.CommandError as error:
         if "No space left" in error.output:
             raise FleetError(f"The disk that holds {node.home} is full. Free some space, or move vllm_home.") from None
@@ -128,16 +184,21 @@ def install(
         ) from None
 
 
-def _index_options(node: Node, pin: EnvironmentPin) -> list[str]:
+def _from_any_index(node: Node, pin: EnvironmentPin) -> list[str]:
+    """For pinned wheels only: their hashes decide, and nothing is built, which would fetch packages without hashes."""
     wanted = pin.wanted
-    indexes = [*([pin.torch_index] if wanted.cuda else []), *wanted.indexes]
-    options = [f"--index={url}" for url in dict.fromkeys(indexes)]
+    urls = [*([pin.torch_index] if wanted.cuda else []), *wanted.indexes]
     # A flag would hide the variable.
     inherited = tools.index_environment(node).get("UV_FIND_LINKS", "").split(",") if wanted.find_links else []
     links = [link if "://" in link else str(node.path(link)) for link in (*wanted.find_links, *inherited) if link]
-    # PyTorch's indexes hold old copies of common packages, at which uv would otherwise stop looking.
-    strategy = ["--index-strategy=unsafe-best-match"] if indexes else []
-    return [*options, *(f"--find-links={link}" for link in links), *strategy]
+    options = [*(f"--index={url}" for url in dict.fromkeys(urls)), *(f"--find-links={link}" for link in links)]
+    return [*options, "--index-strategy=unsafe-best-match", "--require-hashes", "--no-build"]
+
+
+def _lacking(error: commands.CommandError) -> dict[str, str]:
+    """The names that uv could not get, each with the version if it tells one."""
+    found = (re.findall(pattern, " ".join(error.full_output.split())) for pattern in LACKING)
+    return {indexes.name_in(name): version for matches in found for name, version in matches}
 
 
 def _files(entry: dict[str, Any]) -> list[dict[str, Any]]:

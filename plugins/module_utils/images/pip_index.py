@@ -1,0 +1,66 @@
+"""One index for the pip in an image's build, which would take the best version of several.
+
+It answers on loopback, only with a redirect to the first index that has the name.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import http.server
+import re
+import secrets
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import FleetError
+from ..node.layout import Node
+from ..runtimes import download, indexes
+
+
+@contextlib.contextmanager
+def for_build(node: Node, env: dict[str, str]) -> Iterator[str]:
+    """Its address, or nothing where the node has only one index."""
+    known = indexes.in_order([], env)
+    if not (known.private or known.pytorch):
+        yield ""
+        return
+    token = secrets.token_hex(16)  # a redirect can hold a password, and other accounts reach loopback too
+
+    class Redirect(http.server.BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            if not (asked := re.fullmatch(rf"/{token}/([\w.-]+)/", self.path)):
+                self.send_error(404)
+                return
+            try:
+                page = _page_of(node, known, indexes.name_in(asked[1]))
+            except FleetError as error:  # an outage must not hand the name to the public index
+                print(error, flush=True)
+                self.send_error(502)
+                return
+            self.send_response(302)
+            self.send_header("Location", page)
+            self.end_headers()
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Redirect) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/{token}/"
+        finally:
+            server.shutdown()
+
+
+def _page_of(node: Node, known: indexes.Indexes, name: str) -> str:
+    for index in (*known.private, *(known.pytorch if name in indexes.BUILT_BY_PYTORCH else ())):
+        page = f"{indexes.address(index).rstrip('/')}/{name}/"
+        try:
+            download.fetch(node, page, Path("/dev/null"))
+        except download.Refused as error:
+            if error.status != 404 and index in known.private:
+                raise
+        else:
+            return page
+    return f"{(known.default or indexes.PYPI).rstrip('/')}/{name}/"
