@@ -13,7 +13,7 @@ from .description.spec import Settings
 from .errors import FleetError, explain, redact
 from .node.layout import Node
 
-USAGE = "usage: boot | bring-back | drop-page-cache | job NAME | serve REVISION COMMAND... | undo"
+USAGE = "usage: boot | bring-back | close-engine-ports | drop-page-cache | job NAME | serve REVISION COMMAND... | undo"
 JOBS = {
     "driver": "driver.job",
     "p2p": "p2p.job",
@@ -43,6 +43,12 @@ def main(words: list[str], home: Path) -> int | str:
             from .spark import page_cache
 
             page_cache.answer(socket.socket(fileno=0))
+        case ["close-engine-ports"]:
+            import socket
+
+            from .serve import engine_ports
+
+            engine_ports.answer(socket.socket(fileno=0))
         case ["undo"]:
             from .node import standby
             from .serve import undo

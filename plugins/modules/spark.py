@@ -36,7 +36,8 @@ from ..module_utils import adapter
 from ..module_utils.hardware import facts
 from ..module_utils.node import files
 from ..module_utils.node.layout import Node, can_use_systemd
-from ..module_utils.spark import units
+from ..module_utils.serve import socket_units
+from ..module_utils.spark.page_cache import SOCKET
 
 # What the action plugin makes of the documented option and the role's variables.
 OPTIONS = {"kind": {"type": "str"}, "drop_page_cache": {"type": "bool", "required": True}}
@@ -50,13 +51,13 @@ def prepare(module: AnsibleModule, node: Node) -> dict[str, Any]:
         return {"is_spark": False}
     if not can_use_systemd() or (wanted and node.supervisor != "systemd"):
         return {"is_spark": True, "cautions": [NO_SYSTEMD] if wanted else []}
-    if wanted and any(path.exists() and path.stat().st_uid for path in (node.home, *node.home.resolve().parents)):
+    if wanted and not socket_units.is_roots(node):
         return {"is_spark": True, "cautions": [NOT_ROOTS]}
-    texts = units.texts(node, wanted)
-    changed = any(files.read(path) != text for path, text in texts.items()) or units.is_listening() != wanted
+    texts = socket_units.texts(SOCKET, node, wanted)
+    changed = socket_units.differ(SOCKET, node, wanted)
     diff = [item for path, text in texts.items() for item in adapter.change(module, str(path), files.read(path), text)]
     if changed and not module.check_mode:
-        units.apply(texts)
+        socket_units.apply(SOCKET, node, wanted)
     return {"is_spark": True, "changed": changed, "diff": diff}
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from .. import health
-from . import container, flags, runtime
+from . import container, engine_ports, flags, runtime
 from .args import read_args
 from .environment import read_env
 from .exposure import AUTO
@@ -101,6 +101,7 @@ READERS: dict[str, Reader] = {
     "check": lambda value, at: at.choice(value, ("refuse", "warn")),
     "nodes": read_nodes,
     "network": read_network,
+    engine_ports.KEY: engine_ports.read,
 }
 FLAG_READERS: dict[str, Reader] = {
     "host": lambda value, at: at.text(value.strip("[]") if isinstance(value, str) else value, ADDRESS),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from . import exposure, flags, nodes
+from . import engine_ports, exposure, flags, nodes
 from .args import to_argv
 from .container import to_container
 from .environment import is_secret
@@ -72,8 +72,10 @@ def build_service(name: str, runtime: Runtime, pieces: list[Piece], at: Place) -
         nodes=spanned,
         rank=spanned.index(at.host) if at.host in spanned else 0,
         network=merged.get("network", ""),
+        engine_ports_open_to=merged.get(engine_ports.KEY, []),
     )
     nodes.judge(service, at)
+    engine_ports.judge(service, at)
     # A stopped service too, since a comparison starts it.
     if "api_key" not in merged and not merged.get("allow_unauthenticated"):
         exposure.require_key(service, at)

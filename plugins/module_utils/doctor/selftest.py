@@ -166,7 +166,7 @@ def _kernel(entry: Entry) -> str:
 
 
 def _page_cache(node: Node, name: str) -> str:
-    if not page_cache.SOCKET.exists():
+    if not page_cache.SOCKET.path.exists():
         raise Skipped("spark_drop_page_cache is off, or site.yml has not run")
     if not (said := re.search(r"vllm-fleet: (.*drop.* page cache.*)", supervisor_of(node).start_log(name))):
         raise Skipped("its log no longer tells, or it started before that was set up")

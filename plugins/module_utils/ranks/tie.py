@@ -10,6 +10,7 @@ import socket
 import threading
 from collections.abc import Callable
 
+from ..node import links
 from .span import Span
 from .wire import Wire, gather
 
@@ -19,6 +20,7 @@ class Tie:
         self.span, self.ending = span, ending
         self.wires: list[Wire] = []
         self.head_is_ready = False
+        self.addresses: set[str] = set()  # all that the ranks' nodes have, once `in_order` has returned
 
     def form(self, waiting: Callable[[str], None]) -> None:
         """Until all ranks are there, however long that takes."""
@@ -36,13 +38,18 @@ class Tie:
         """
 
         def expect(wire: Wire, word: str) -> None:
-            while wire.receive(pause) != word:
-                say("waiting for another rank's turn to start")
+            while (said := wire.receive(pause)) != word:
+                if isinstance(said, list):
+                    self.addresses.update(said)
+                else:
+                    say("waiting for another rank's turn to start")
 
+        self.addresses = {link.address for link in links.present()}
         if self.span.rank:
             expect(self.wires[0], "prepare")
             prepare()
-            self.wires[0].send("prepared")
+            self.tell(sorted(self.addresses))
+            self.tell("prepared")
             expect(self.wires[0], "go")
             return
         for host in sorted(self.span.hosts):
@@ -51,11 +58,12 @@ class Tie:
                 expect(wire, "prepared")
             else:
                 prepare()
+        self.tell(sorted(self.addresses))
         self.tell("go")
 
-    def tell(self, word: str) -> None:
+    def tell(self, message: str | list[str]) -> None:
         for wire in self.wires:
-            wire.send(word)
+            wire.send(message)
 
     def listen(self) -> None:
         """Raises Parted once another rank has gone."""

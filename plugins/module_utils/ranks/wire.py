@@ -1,4 +1,4 @@
-"""Lines of JSON between two nodes. Only a few fixed words travel, and none of them is a secret or a command."""
+"""Lines of JSON between two nodes. Only addresses and a few fixed words travel: no secret and no command."""
 
 from __future__ import annotations
 

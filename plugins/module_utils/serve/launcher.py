@@ -27,7 +27,7 @@ from ..ranks.tie import Tie
 from ..ranks.wire import Parted
 from ..scripts.vllm_fleet_key import REVISION_VARIABLE
 from ..spark import page_cache
-from . import retries, watchdog
+from . import engine_ports, retries, watchdog
 from .launch import secret_env
 from .revisions import Revision
 from .startup import LOOK_EVERY, Patience, Sample
@@ -50,6 +50,7 @@ class Launcher:
         self.is_stopping = False
         self.tie = Tie(self.launch.span, self.ending) if self.launch.span else None
         self.lost_rank = ""
+        self.ports = engine_ports.Closer(self.launch, _say)
         self.longest_silence = min(60, self.launch.health.stall_timeout / 2)
         self.own_gpus: list[gpus.Gpu] = []
 
@@ -167,6 +168,7 @@ class Launcher:
     def _spawn(self) -> subprocess.Popen[bytes]:
         command, own_gpus = self.command, self.own_gpus
         held = hold.variables(self.layout, self.launch.name, self.revision.folder.name)
+        held |= self.ports.before_start(self.tie.addresses if self.tie else ())
         if self.launch.container:
             self._remove_container()
             gpus.make_device_files(own_gpus)
@@ -218,6 +220,7 @@ class Launcher:
 
     def _goes_on(self, server: subprocess.Popen[bytes], pause: float) -> bool:
         self.container_pid = self.container_pid or docker.main_pid(self.launch.container)
+        self.ports.follow(self.container_pid)
         # Orphans that have ended, without taking the server's own status away.
         while (ended := _ended_child()) not in (0, server.pid):
             os.waitpid(ended, 0)

@@ -15,7 +15,7 @@ from ..measure.results import Baseline
 from ..node import facts, files, gpus, processes
 from ..node.layout import Node
 from ..ranks.pact import Pact, Terms
-from . import changes, displaced, flags, journal, kernel, preflight, undo, units
+from . import changes, displaced, engine_ports, flags, journal, kernel, preflight, undo, units
 from .changes import Changes
 from .foreign import Foreign
 from .journal import Entry, State
@@ -75,11 +75,13 @@ def forecast(node: Node, order: Order, current: State) -> Forecast:
     decided = changes.decide(order.services, current, running, {**stale, **order.restart}, node)
     staying = [name for name, entry in order.services.items() if entry.started and name not in decided.start]
     ready = [name for name in staying if is_ready(order.services[name].launch.url)]
+    repairs = engine_ports.repairs(node, {name: order.services[name] for name in staying})
+    repairs |= supervisor.unkept(current.started)
     return Forecast(
         decided,
         [name for name in staying if name not in ready],
         ready,
-        {name: why for name, why in supervisor.unkept(current.started).items() if name not in decided.start},
+        {name: why for name, why in repairs.items() if name not in decided.start},
         order.services != current.services,
     )
 
@@ -125,6 +127,7 @@ class Transaction:
             in_the_way = preflight.check(self.node, self.servers.supervisor, self.services, plan.changes, consent)
             displaced.forget_running(self.node)
             facts.remember_gpus(self.node)
+            engine_ports.prepare(self.node, self.services)
             self.notes += [note for name in plan.changes.start for note in kernel.cautions(self.services[name].launch)]
             unjudged = self._judge(list(plan.changes.start))
             for name in changes.spans_first(plan.starting, self.services):
@@ -153,6 +156,7 @@ class Transaction:
         self.report_steps()
         self.pact.leave()
         self.notes += displaced.retire(self.node)
+        self.notes += engine_ports.keep(self.node, state.started)
         self._drop_old_revisions()
         for name in self.taken.launched:
             if name in self.order.speed and self.order.speed[name].baseline:
