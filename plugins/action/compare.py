@@ -19,7 +19,7 @@ from ..module_utils.serve import launch
 from ..module_utils.serve.entries import Wanted
 from ..module_utils.serve.record import Record
 from ..module_utils.wording import timestamp
-from ..plugin_utils.inventory import candidates
+from ..plugin_utils.inventory import candidates, spark
 from ..plugin_utils.inventory.candidates import Candidate, Field
 from ..plugin_utils.locks import measurements
 from ..plugin_utils.pins.plan import Plan
@@ -84,9 +84,13 @@ class ActionModule(Action):
     def _order(self, candidate: Candidate, staged: dict[str, Staged], machine: Observed) -> records.Data:
         service, current = candidate.service, self.description.services[candidate.service.name]
         secrets, pins = self.description.secrets[service.name], {slot: item.pin for slot, item in staged.items()}
+        in_its_place = replace(self.description, services={**self.description.services, service.name: service})
+        variables = self.lookup(self.host)
+        in_its_place, of_spark = spark.within_reserve(self.host, variables, in_its_place, {service.name: pins}, machine)
+        service = in_its_place.services[service.name]
         alone = replace(candidate.description, services={service.name: service})
         findings = review(self.host, alone, {service.name: pins}, machine, []).findings[service.name]
-        valid(None, [] if candidate.is_current else findings)
+        valid(None, [] if candidate.is_current else findings + of_spark)
         apart = replace(service, host="127.0.0.1", port=_port_apart(service.port))
         built = launch.build(apart, secrets, staged, machine)
         # It is held to what clients get now, even where it has switched that off.

@@ -8,7 +8,7 @@ from ..module_utils.description.findings import valid
 from ..module_utils.errors import FleetError
 from ..module_utils.serve.journal import State
 from ..module_utils.serve.launch import RUNTIME
-from ..plugin_utils.inventory import keys, machine
+from ..plugin_utils.inventory import keys
 from ..plugin_utils.inventory.hosts import describe_host
 from ..plugin_utils.locks import differences, lock
 from ..plugin_utils.pins import planning, rebuilds, suitability
@@ -42,7 +42,7 @@ class ActionModule(Action):
         if unproven:
             self.warn(f"It takes settings that have not been verified: {'; '.join(unproven)}.")
         self._warn(choice, locked, original, node)
-        about_memory = machine.of_spark(self.host, self.lookup(self.host), description, node.observed)
+        about_memory = self.within_reserve(choice.pins, node.observed)[1]
         for finding in valid(about_memory, about_memory):
             self.warn(finding.message)
 

@@ -29,20 +29,22 @@ class ActionModule(Action):
         observed = replace(plan.observed, p2p={**plan.observed.p2p, **proved.get("settings", {})})
         machine = in_force(observed, self.read(p2p.INPUTS, p2p.read).prove)
         wanted, recorded, restart = {}, {}, {}
-        for name, staged in by_service(plan, self.arguments).items():
+        artifacts = by_service(plan, self.arguments)
+        pins = {name: {slot: item.pin for slot, item in staged.items()} for name, staged in artifacts.items()}
+        description = self.within_reserve(pins, observed)[0]
+        for name, staged in artifacts.items():
             service = description.services[name]
             if service.runtime.image and (asked := plan.unstaged.get(plan.slots[name][launch.RUNTIME])):
                 earlier = [asked, plan.outgoing.get(name, {}).get(launch.RUNTIME, asked)]
                 for text in suitability.recheck(service, staged[launch.RUNTIME].pin, earlier, plan.observed):
                     self.warn(text)
             built = launch.build(service, description.secrets[name], staged, machine, ranks.span_of(service))
-            recorded[name] = Record.of(service, built, {slot: item.pin for slot, item in staged.items()})
+            recorded[name] = Record.of(service, built, pins[name])
             wanted[name] = {"launch": built, "record": recorded[name]}
             if {"all", name} & set(description.orders.restart):
                 restart[name] = "vllm_restart names it"
         if plan.unstaged:  # only staging has read the sizes of a folder on the node
             locked = lock.read(self.lock_path())
-            pins = {name: record.pins for name, record in recorded.items()}
             self.review(pins, plan.observed, locked.pins if locked else {}, is_resolved=True)
         notes = [*proved.get("notes", []), *self._moves(plan, recorded)]
         for_lock = {"kept": plan.kept, "absent": plan.absent, "notes": notes, "observed": observed}

@@ -1,5 +1,7 @@
 ---
 # A DGX Spark with an image and a model that exist only on the machine.
+spark_reserve_gib: 11  # for the 0.90 below, which has frozen other Sparks; the default of 16 allows 0.86
+
 vllm_services:
   qwen:
     runtime: qwen35-hybrid

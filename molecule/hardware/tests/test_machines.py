@@ -50,10 +50,11 @@ def test_a_sparks_services_are_added_up(scenario, spark):
     def with_another(share):
         return {"chat": chat, "more": {**chat, "args": {"port": 8001, "gpu-memory-utilization": share}}}
 
-    run = scenario.fleet.run("site", spark, "--check", vllm_services=with_another(0.1))
-    assert "(chat 0.8, more 0.1) leave the host 12 of its 120 GiB" in run
-    run = scenario.fleet.run("site", spark, fails=True, vllm_services=with_another(0.3))
-    assert ("more memory than this Spark has" in run, run.changed) == (True, 0)
+    run = scenario.fleet.run("site", spark, fails=True, vllm_services=with_another(0.1))
+    assert ("(chat 0.8, more 0.1) leave the host 12 of its 120 GiB" in run, run.changed) == (True, 0)
+    unshared = {"chat": {**chat, "args": {}}}
+    run = scenario.fleet.run("site", spark, "--check", "--diff", vllm_services=unshared)
+    assert "--gpu-memory-utilization 0.81" in run
 
 
 def test_the_doctor_explains_the_slow_vm(scenario):

@@ -31,7 +31,7 @@ def findings(seen: Evidence, reserve_gib: int) -> Iterator[Finding]:
             )
     if seen.hardware.kind == "spark":
         flags = {server.name: server.args for server in seen.servers if server.gpus}
-        for _, text in reserve.of_flags(flags, seen.hardware.memory / GIB, reserve_gib):
+        for _, text in reserve.of_flags(flags, reserve.Spark(seen.hardware.memory / GIB, reserve_gib)):
             yield Finding("low-reserve", text)
 
 

@@ -14,7 +14,7 @@ from ...module_utils.description.spec import Description, ModelWant, Settings
 from ...module_utils.errors import FleetError, explain
 from ...module_utils.memory.verdict import Verdict
 from ...module_utils.node.facts import Observed
-from ..inventory import machine
+from ..inventory import spark
 from ..inventory.hosts import plain_variables
 from ..inventory.loader import Inventory
 from ..pins import planning
@@ -41,12 +41,11 @@ class Foresight:
             past = locks.Past(None, None, planning.choose(description, {}, None).pins)
             if variables.get("inventory_dir"):
                 findings.append(Finding("error", host, "lock", explain(error)))
-        # A copy that has no lock yet is taken for a machine like its original.
-        locked = past.own or past.original
-        seen = named if named and not (locked and _is_same(named, locked.observed)) else locked and locked.observed
+        seen = past.machine(named)
         is_own = past.own and seen is past.own.observed
         proven = planning.proven(description, past.pins, past.own.pins) if past.own and is_own else set()
         unsized = dict(self._size(description, past.pins)) if seen else {}
+        description, of_spark = spark.within_reserve(host, variables, description, past.pins, seen or Observed())
         result = review(host, description, past.pins, seen or Observed(), proven)
         if seen:
             self._memory[host] = [
@@ -56,7 +55,7 @@ class Foresight:
         elif any(description.services[name].visible_gpus != [] for name in past.pins):
             self._unseen.append(host)
         findings += [*misnamed, *(finding for own in result.findings.values() for finding in own)]
-        return findings + machine.of_spark(host, variables, description, seen or Observed())
+        return findings + of_spark
 
     @property
     def lines(self) -> Iterator[str]:
@@ -123,11 +122,3 @@ def _sound_part(description: Description, mistakes: list[Finding]) -> Descriptio
         if not any(key.startswith("vllm_gateway." if service.is_gateway else f"vllm_services.{name}.") for key in keys)
     }
     return dataclasses.replace(description, services=sound)
-
-
-def _is_same(named: Observed, locked: Observed) -> bool:
-    """Then the lock's exact figures are the better ones."""
-    return len(named.gpus) == len(locked.known_gpus) and all(
-        one.compute_capability == other.compute_capability and abs(one.memory - other.memory) <= one.memory / 10
-        for one, other in zip(named.gpus, locked.known_gpus, strict=True)
-    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ...module_utils import staging
 from ...module_utils.description.spec import Description
+from ...module_utils.node.facts import Observed
 from ..inventory.loader import Inventory
 from ..locks import lock
 from ..pins import planning
@@ -16,6 +17,13 @@ class Past:
     own: lock.Lock | None
     original: lock.Lock | None  # of the host that this one is like
     pins: planning.Pins  # of the started services; unresolved where no lock has one
+
+    def machine(self, named: Observed | None) -> Observed | None:
+        """`named` is from vllm_hardware. A copy that has no lock yet is taken for a machine like its original."""
+        locked = self.own or self.original
+        if locked and (not named or _is_same(named, locked.observed)):
+            return locked.observed
+        return named
 
 
 def read(host: str, inventory: Inventory) -> lock.Lock | None:
@@ -28,3 +36,11 @@ def of_host(host: str, description: Description, inventory: Inventory) -> Past:
     for name, slots in theirs.items():
         pins[name].update({slot: pin for slot, pin in slots.items() if staging.is_complete(pin, slot)})
     return Past(own, original, pins)
+
+
+def _is_same(named: Observed, locked: Observed) -> bool:
+    """Then the lock's exact figures are the better ones."""
+    return len(named.gpus) == len(locked.known_gpus) and all(
+        one.compute_capability == other.compute_capability and abs(one.memory - other.memory) <= one.memory / 10
+        for one, other in zip(named.gpus, locked.known_gpus, strict=True)
+    )

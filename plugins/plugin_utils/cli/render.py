@@ -12,7 +12,7 @@ from typing import Any
 
 from ...module_utils import staging
 from ...module_utils.description import nodes
-from ...module_utils.description.findings import errors_in
+from ...module_utils.description.findings import Finding, errors_in
 from ...module_utils.description.spec import Service, Settings
 from ...module_utils.errors import FleetError
 from ...module_utils.node.facts import Observed, Site
@@ -21,9 +21,11 @@ from ...module_utils.p2p import wanted as p2p
 from ...module_utils.p2p.tuning import in_force
 from ...module_utils.ranks.span import Span
 from ...module_utils.serve import launch, units
+from ..inventory import spark
 from ..inventory.hosts import describe_host, plain_variables
 from ..inventory.loader import Inventory
 from ..locks.lock import Lock
+from ..review import hardware
 from . import locks
 from .options import add_inventory_options, open_inventory
 
@@ -56,10 +58,14 @@ def render(inventory: Inventory, host: str) -> dict[str, dict[str, Any]]:
     given, unreadable = plain_variables(inventory.variables(host), p2p.INPUTS, host)
     peers, mistakes = p2p.read(host, given)
     findings += [*unreadable, *mistakes]
-    if errors := [str(error) for error in errors_in(findings)]:
-        raise FleetError("\n".join(errors))
-    print(*(f"warning: {finding}\n" for finding in findings), sep="", end="", file=sys.stderr)
+    _report(findings)
     past = locks.of_host(host, description, inventory)
+    variables = inventory.variables(host)
+    named, findings = hardware.read(host, plain_variables(variables, [hardware.VARIABLE], host)[0])
+    description, of_spark = spark.within_reserve(
+        host, variables, description, past.pins, past.machine(named) or Observed()
+    )
+    _report(findings + of_spark)
     seen = past.own.observed if past.own else Observed()
     site = _site(description.settings, seen.site)
     machine = in_force(replace(seen, site=site), peers.prove)
@@ -71,6 +77,12 @@ def render(inventory: Inventory, host: str) -> dict[str, dict[str, Any]]:
         unit = units.render(built, Layout(Path(site.home)), built.revision, site.supervisor)
         shown[name] = {"argv": built.argv, "env": built.env, "unit": unit}
     return shown
+
+
+def _report(findings: list[Finding]) -> None:
+    if errors := [str(error) for error in errors_in(findings)]:
+        raise FleetError("\n".join(errors))
+    print(*(f"warning: {finding}\n" for finding in findings), sep="", end="", file=sys.stderr)
 
 
 def _span(service: Service, locked: Lock | None) -> Span | None:

@@ -11,10 +11,8 @@ from ...module_utils.description.spec import Description
 from ...module_utils.direct_link import wanted as direct_link
 from ...module_utils.driver import wanted as driver
 from ...module_utils.hardware.model import Hardware
-from ...module_utils.node.facts import Observed
 from ...module_utils.p2p import wanted as p2p
 from ...module_utils.proxmox import wanted as proxmox
-from ...module_utils.spark import reserve
 from ...module_utils.spark import wanted as spark
 from .hosts import plain_variables
 from .spans import Lookup
@@ -66,15 +64,6 @@ def of_guests(hosts: Iterable[str], lookup: Lookup) -> Iterator[Finding]:
             by_hypervisor.setdefault(str(hypervisor), {})[host] = claims
     for guests in by_hypervisor.values():
         yield from proxmox.claims(guests)[1]
-
-
-def of_spark(host: str, variables: Mapping[str, Any], description: Description, seen: Observed) -> list[Finding]:
-    if not any(gpu.has_unified_memory for gpu in seen.known_gpus):
-        return []
-    found = reserve.findings(
-        description.services.values(), seen.memory_gib, _read(spark, host, variables)[0].reserve_gib
-    )
-    return [Finding(level, host, "vllm_services", text) for level, text in found]
 
 
 def _read(subject: Any, host: str, variables: Mapping[str, Any]) -> tuple[Any, list[Finding]]:

@@ -21,6 +21,7 @@ from ...module_utils.description.spec import Description, Orders, Settings
 from ...module_utils.errors import FleetError, explain
 from ...module_utils.node.facts import Observed
 from ...module_utils.serve.journal import Entry
+from ..inventory import spark
 from ..inventory.endpoints import node_address
 from ..inventory.hosts import describe_host, plain_variables
 from ..locks import lock, measurements
@@ -125,6 +126,9 @@ class Action(ActionBase):
         like = self.lookup(self.host).get("vllm_like")
         return (like, measurements.read(self.lock_path(like))) if like else None
 
+    def within_reserve(self, pins: planning.Pins, machine: Observed) -> tuple[Description, list[Finding]]:
+        return spark.within_reserve(self.host, self.lookup(self.host), self.description, pins, machine)
+
     def review(self, pins: planning.Pins, machine: Observed, known: lock.Records, *, is_resolved: bool) -> None:
         """Refuses what cannot work in the services that change. Warnings wait until the pins are resolved."""
         proven = planning.proven(self.description, pins, known)
@@ -132,7 +136,7 @@ class Action(ActionBase):
             return
         from ..review.host import review  # an unchanged run does not pay for its tables
 
-        found = review(self.host, self.description, pins, machine, proven).findings
+        found = review(self.host, self.within_reserve(pins, machine)[0], pins, machine, proven).findings
         findings = [finding for name in changing for finding in found[name]]
         if errors := [error.text for error in errors_in(findings)]:
             raise FleetError("\n".join([*errors, "If this runtime can do more, set check: warn on the service."]))

@@ -4,7 +4,9 @@ argument_specs:
     short_description: Keep a DGX Spark's shared memory usable
     options:
       spark_reserve_gib:
-        description: The memory that all services together should leave for the host. By default 16.
+        description: >-
+          The memory that all services' shares together must leave for the host. By default 16. A service without
+          gpu-memory-utilization gets a share within it.
         type: raw
       spark_drop_page_cache:
         description: Drop the page cache before each server starts. By default true.
