@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ..description.environment import has_credentials
+from ..description.credentials import has_credentials
 
 OFTEN_REPLACED = ("transformers", "flashinfer-python")
 RELEASE = re.compile(r"[0-9.]+(\.post[0-9]+)?")

@@ -6,8 +6,9 @@ import json
 import re
 from typing import Any
 
-from . import flags, words
-from .environment import has_credentials
+from . import flags, harmless, marks, words
+from .credentials import KEY_FLAGS, PATH, has_credentials, is_secret_flag
+from .marks import Unquoted, Vaulted
 from .merging import clash, keep_nulls, merge
 from .reading import TRUTHS, Place, kind_of
 
@@ -17,6 +18,12 @@ REFUSED = {
     "config": "would hide flags such as the port and the key from every check. Copy the file's entries into args.",
     "uds": "is not supported, since a server is verified over TCP. Use host and port.",
 }
+NAMING = (*LIFTED, "tokenizer", "tokenizer-revision", "lora-modules")  # a lock is of no use without these
+IN_THE_OPEN = (
+    "comes from the vault, but would be in the lock and the server's command, which others can read. "
+    "Pass a secret through secret_env, and keep anything else in a file that is not encrypted."
+)
+TEXT_KEY = re.compile(r"(^|_)(version|revision|ref|tag|name|id|model|path|release)$")
 LIST_KINDS = ("list", "json list", "commas", "repeated")
 FLAG = re.compile(r"-{0,2}[A-Za-z][\w-]*(\.[^.\s]+){0,8}", re.ASCII)
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,18})?")
@@ -45,6 +52,7 @@ def to_argv(args: dict[str, Any]) -> list[str]:
 
 def amount(value: Any) -> int:
     """A count as vLLM reads it: 2k is 2000 and 2K is 2048. 0 for anything else, such as auto or -1."""
+    value = marks.as_number(value)
     if isinstance(value, str) and (match := SCALED.fullmatch(value)):
         unit: int = (1024 if match[2].isupper() else 1000) ** ("kmgt".index(match[2].lower()) + 1)
         return int(float(match[1]) * unit)
@@ -86,8 +94,9 @@ def _read_flag(written: str, value: Any, at: Place) -> dict[str, Any]:
         return {}
     if value is None and not path:
         return {flag: None}
-    if has_credentials(json.dumps(value)) and flag not in ("api-key", "hf-token"):
-        at.error("holds a URL with credentials, which every user of the node could see. Pass it through secret_env.")
+    vaulted = [item for _, item in marks.leaves([written, value]) if isinstance(item, Vaulted)]
+    if flag not in KEY_FLAGS and not all(item.is_incidental for item in vaulted):
+        at.error(IN_THE_OPEN)
         return {}
     if negated and not path and flags.KINDS.get(flag, "switch") in ("switch", "bare"):
         return {flag: not at.switch(value)}
@@ -99,15 +108,49 @@ def _read_flag(written: str, value: Any, at: Place) -> dict[str, Any]:
         for key in reversed(path):
             value = {key if flag in flags.FREE_FORM else key.replace("-", "_"): value}
     typed = _typed(flag, value, at)
-    return {} if typed is None else {flag: typed}
+    if flag in KEY_FLAGS:
+        return {} if typed is None else {flag: typed}
+    if typed is None or _is_refused_secret(flag, typed, bool(vaulted), at):
+        return {}
+    return {flag: marks.removed(typed)}
+
+
+def _is_refused_secret(flag: str, value: Any, is_encrypted: bool, at: Place) -> bool:
+    """`is_encrypted`: it stands in a file that is encrypted as a whole."""
+    if has_credentials(str(value)) if flag in LIFTED else is_secret_flag(flag, value):
+        at.error("holds a secret, which would be in the lock and the server's command. Pass it through secret_env.")
+    elif is_encrypted and not (flag in NAMING or harmless.is_flag(flag, value) or PATH.fullmatch(str(value))):
+        at.error(IN_THE_OPEN)
+    else:
+        return False
+    return True
+
+
+def _in_json(value: Any, key: str, is_free: bool, at: Place) -> Any:
+    """JSON tells text from numbers, and so must its author. `is_free`: vLLM leaves the types to whoever reads it."""
+    if isinstance(value, dict):
+        return {name: _in_json(item, name, is_free or "extra" in name, at / name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_in_json(item, key, is_free, at / index) for index, item in enumerate(value)]
+    if not isinstance(value, Unquoted) or (TEXT_KEY.search(key) and not key.endswith("token_id")):
+        return value
+    if is_free or not value.is_number or re.match("[-+]?0[xb]", value):
+        meant = "true or false" if value.is_truth else "a number in its shortest decimal form"
+        at.error(f"could be text or not, and YAML would change it. Put it in quotes, or write {meant}.")
+    return value.value
 
 
 def _typed(flag: str, value: Any, at: Place) -> Any:
     kind = flags.KINDS.get(flag)
     if kind in ("switch", "bare"):
         return at.switch(value)
+    if isinstance(value, Unquoted) and value.is_truth and (not kind or kind == "json" or flag == "hf-token"):
+        at.error(f'is a word that YAML reads as a switch. Write "{value}" in quotes, or {str(value.value).lower()}.')
+        return None
+    if kind == "json" or (not kind and isinstance(value, dict)):
+        value = _in_json(value, "", not kind or flag in flags.FREE_FORM or flag.endswith("-kwargs"), at)
     if kind and isinstance(value, bool) and flag != "hf-token":
-        at.error("needs a value, not true or false. Put a word such as off in quotes; null removes the flag.")
+        at.error("needs a value, not true or false. Put it in quotes if it is text; null removes the flag.")
         return None
     if kind in ("text", "number"):
         if isinstance(value, (dict, list)):
@@ -149,6 +192,7 @@ def _json(text: str, at: Place) -> Any:
 
 
 def _number(value: Any) -> Any:
+    value = marks.as_number(value)
     return json.loads(value) if isinstance(value, str) and NUMBER.fullmatch(value) else value
 
 
@@ -163,7 +207,7 @@ def _guess(text: str, at: Place) -> Any:
 
 def _dotted_value(value: Any, at: Place) -> Any:
     """Reads it as vLLM would, since vLLM gets it inside JSON and converts nothing there."""
-    if not isinstance(value, str):
+    if not isinstance(value, str) or isinstance(value, Unquoted):
         return value
     if SCALED.fullmatch(value):
         return amount(value)

@@ -16,8 +16,9 @@ from ..measure.results import Load, Metric
 from ..records import Data
 from . import flags
 from .args import amount
-from .environment import is_secret
+from .credentials import is_secret, is_secret_flag
 from .findings import Finding
+from .marks import Vaulted, as_number, leaves
 from .merging import merge
 from .reading import Place, shown, way_out
 from .settings import COMPARISON, Variables
@@ -99,12 +100,16 @@ def _of_profiles(compared: list[str], own: list[str]) -> dict[str, Data]:
 
 def _of_values(key: str, values: Any, at: Place) -> dict[str, Data]:
     section, name = ("env", key.removeprefix("env.")) if key.startswith("env.") else ("args", key.removeprefix("args."))
-    if flags.canonical(name)[0] in ("api-key", "hf-token") or is_secret(name, json.dumps(values)):
+    values = values if isinstance(values, list) else [values]
+    is_vaulted = any(isinstance(item, Vaulted) and not item.is_incidental for _, item in leaves(values))
+    is_named = any(is_secret(name, str(item)) for item in values) if section == "env" else is_secret_flag(name, values)
+    if is_vaulted or is_named:
         at.error(NO_SECRETS)
         return {}
+    is_number = section == "args" and flags.KINDS.get(flags.canonical(name)[0]) == "number"
     return {
         f"{name}={value if isinstance(value, str) else json.dumps(value)}": {section: {name: value}}
-        for value in (values if isinstance(values, list) else [values])
+        for value in (map(as_number, values) if is_number else values)
     }
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import re
+from itertools import pairwise
 from typing import Any
 
 from . import words
-from .environment import has_credentials, is_secret
+from .credentials import holds_secret, is_secret
+from .marks import as_number
 from .reading import WORD, Form, Place, as_text
 from .spec import Container
 
@@ -57,7 +60,7 @@ def to_container(options: dict[str, Any], at: Place) -> Container:
 
 def _option(key: str, value: Any, at: Place) -> Any:
     if key in FORMS:
-        return at.text(as_text(value), FORMS[key])
+        return at.text(as_text(value if FORMS[key] is WORD else as_number(value)), FORMS[key])
     if key == "pids_limit":
         return at.integer(value, -1, 2**22)
     if key == "volumes":
@@ -68,14 +71,18 @@ def _option(key: str, value: Any, at: Place) -> Any:
         return {name: _ulimit(name, limit, at / name) for name, limit in at.mapping(value).items()}
     given = words.split(value, at) if isinstance(value, str) else [as_text(item) for _, item in at.each(value)]
     found = at.texts(given)
-    for word in found:
-        name, _, secret = word.removeprefix("--env=").partition("=")
-        if has_credentials(word) or (secret and is_secret(name, secret)):
-            at.error("holds a secret, which every user of the node could see. Pass it through secret_env.")
+    joined = [f"{flag}={value}" for flag, value in pairwise(found) if flag.startswith("-") and "=" not in flag]
+    if any(_holds_secret(word) for word in (*found, *joined)):
+        at.error("holds a secret, which every user of the node could see. Pass it through secret_env.")
     return found
+
+
+def _holds_secret(word: str) -> bool:
+    variable = re.fullmatch(r"(?:--env=|-e=?)(\w+)=(.+)", word, re.DOTALL)
+    return is_secret(variable[1], variable[2]) if variable else holds_secret(word)
 
 
 def _ulimit(name: str, limit: Any, at: Place) -> str | None:
     if not name.isalpha():
         at.error("is not the name of a limit, such as memlock or nofile.")
-    return None if limit is None else at.text(as_text(limit), ULIMIT)
+    return None if limit is None else at.text(as_text(as_number(limit)), ULIMIT)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from .attachments import Files
-from .environment import is_secret, read_env
+from .credentials import is_secret
+from .environment import read_env
 from .merging import settle
 from .reading import LINE, Form, Place
 from .source import APT_PACKAGE, GIT_KEYS, KEEP_SECRETS_OUT, REPO, REQUIREMENT, read_ref
@@ -74,7 +75,7 @@ def _check_partners(given: dict[str, Any], at: Place) -> None:
 
 def _args(value: Any, at: Place) -> dict[str, str]:
     for name, item in value.items() if isinstance(value, dict) else ():
-        if isinstance(item, (bool, float)):  # a Dockerfile compares the spelling, which YAML has lost
+        if isinstance(item, bool):  # a Dockerfile compares the spelling, and a variable would get 1 or 0
             (at / name).text(item)
     args: dict[str, str] = settle(read_env(value, at))
     for name, item in args.items():

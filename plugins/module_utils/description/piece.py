@@ -12,9 +12,10 @@ from typing import Any
 
 from .. import health
 from . import container, engine_ports, flags, runtime
-from .args import read_args
+from .args import IN_THE_OPEN, read_args
 from .environment import read_env
 from .exposure import AUTO
+from .marks import Unquoted, Vaulted, leaves
 from .models import read_adapters, read_name
 from .nodes import read_network, read_nodes
 from .reading import ACCOUNT, LINE, WORD, Form, Place, as_text
@@ -24,7 +25,7 @@ Piece = dict[str, Any]
 
 ADDRESS = Form(r"(?!-)[\w.-]+|[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*(%\w+)?", "an IP address or a host name")
 API_KEY = Form(r"[!-~]+", "visible ASCII characters without spaces")
-NO_KEYS = ("", "none", "null", "false")  # also what a template makes of nothing
+NO_KEYS = ("", "none", "null", "false", "no", "off")  # also what a template makes of nothing
 GPU = Form(r"[0-9]{1,3}(:[0-9]+)?|(GPU|MIG)-[\w/-]+", 'all, none, or indexes or UUIDs as in "0,1"')
 LONGEST_TIMEOUT = 7 * 24 * 3600
 
@@ -42,6 +43,8 @@ def _api_keys(value: Any, at: Place) -> list[str]:
     if not given or any(str(key).strip().lower() in NO_KEYS for key in given):
         at.error(f"is empty, which would leave the server open. Give a key or {AUTO}, or remove the entry.")
         return []
+    if any(isinstance(key, Unquoted) and key.is_truth for key in given):
+        at.error(f"is a switch, and no key. Write {AUTO} to have one made.")
     return [AUTO if key.lower() == AUTO else key for key in at.texts(value, API_KEY)]
 
 
@@ -123,7 +126,11 @@ HINTS = {
 
 
 def read_piece(value: Any, at: Place, keys: Collection[str]) -> Piece:
-    piece = _read_each(at.fields(value, keys, HINTS), READERS, at)
+    given = at.fields(value, keys, HINTS)
+    for key in given.keys() - {"api_key", "env", "secret_env", "args", "runtime"}:  # these see to it themselves
+        if any(isinstance(item, Vaulted) and not item.is_incidental for _, item in leaves(given[key])):
+            (at / key).error(IN_THE_OPEN)
+    piece = _read_each(given, READERS, at)
     if piece.get("args"):
         piece["args"] = _read_each(piece["args"], FLAG_READERS, at / "args")
     # What has two places moves to one, so that an upper piece overrides a lower one whichever each has used.

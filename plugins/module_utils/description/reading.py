@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .findings import Finding
+from .marks import as_number
 
 MAX_DEPTH = 16
 MAX_VALUES = 50_000
 MAX_TEXT = 100_000  # Linux takes 128 KiB for one word of a command or one variable
+TOO_LARGE = f"is too large. The limits are {MAX_VALUES} values, aliases unfolded, and {MAX_DEPTH} levels of nesting."
 TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -54,7 +56,7 @@ class Place:
         self.findings.append(Finding("error" if is_error else "warning", self.host, self.key, message))
 
     def text(self, value: Any, form: Form | None = None) -> str:
-        """Numbers are refused: YAML has already turned 3.10 into 3.1 and 0755 into 493."""
+        """A number is refused, since it may have been computed. What YAML would respell arrives as text."""
         if value is None:
             return ""
         if isinstance(value, (dict, list)):
@@ -64,7 +66,7 @@ class Place:
         elif form and not form.fits(value.strip()):
             self.error(f"should be {form.described}.")
         else:
-            return value.strip() if form else value
+            return value.strip() if form else str(value)
         return ""
 
     def each(self, value: Any) -> Iterator[tuple[Place, Any]]:
@@ -83,7 +85,7 @@ class Place:
         return TRUTHS.get(str(value).lower(), False)
 
     def integer(self, value: Any, lowest: int, highest: int) -> int | None:
-        if re.fullmatch(r"-?[0-9]{1,18}", text := str(value).strip()) and lowest <= int(text) <= highest:
+        if re.fullmatch(r"-?[0-9]{1,18}", text := str(as_number(value)).strip()) and lowest <= int(text) <= highest:
             return int(text)
         self.error(f"should be a whole number from {lowest} to {highest}.")
         return None
@@ -120,7 +122,7 @@ class Place:
         try:
             return self._screened(value, 0, budget)
         except StopIteration:
-            self.error(f"is too large. The limits are {MAX_VALUES} values and {MAX_DEPTH} levels of nesting.")
+            self.error(TOO_LARGE)
             return None
 
     def _screened(self, value: Any, depth: int, budget: Iterator[int]) -> Any:
@@ -157,6 +159,7 @@ def _unusable(value: Any) -> str:
 
 def kind_of(value: Any) -> str:
     kinds = {bool: "true or false", int: "a number", float: "a number", str: "text", list: "a list", dict: "a mapping"}
+    value = str(value) if isinstance(value, str) else value
     return "null" if value is None else kinds.get(type(value), f"a {type(value).__name__} value")
 
 

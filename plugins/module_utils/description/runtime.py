@@ -6,8 +6,9 @@ import re
 from typing import Any
 
 from .attachments import Files
-from .environment import has_credentials
+from .credentials import TOKEN, has_credentials
 from .image_build import IMAGE, read_build
+from .marks import Vaulted
 from .merging import settle
 from .reading import LINE, NODE_PATH, Form, Place
 from .source import CUDA_KEYS, GIT_KEYS, KEEP_SECRETS_OUT, REPO, REQUIREMENT, SOURCE_KEYS, URL, read_ref, read_source
@@ -63,7 +64,13 @@ def _without_credentials(value: Any, at: Place) -> Any:
     if isinstance(value, str) and has_credentials(value):
         at.error(f"holds a URL with credentials, {KEEP_SECRETS_OUT}")
         return None
-    return value
+    if isinstance(value, Vaulted) and not value.is_incidental:
+        at.error(f"comes from the vault, and is a part of the runtime, {KEEP_SECRETS_OUT}")
+        return None
+    if isinstance(value, str) and TOKEN.search(value):
+        at.error(f"looks like a secret, {KEEP_SECRETS_OUT}")
+        return None
+    return str(value) if isinstance(value, Vaulted) else value
 
 
 def _environment(given: dict[str, Any], at: Place, files: Files) -> EnvironmentWant:

@@ -8,7 +8,7 @@ from typing import Any
 from . import engine_ports, exposure, flags, nodes
 from .args import to_argv
 from .container import to_container
-from .environment import is_secret
+from .credentials import is_secret
 from .merging import merge, settle
 from .models import take_models
 from .piece import Piece
@@ -85,7 +85,7 @@ def build_service(name: str, runtime: Runtime, pieces: list[Piece], at: Place) -
 def part_secrets(merged: Piece, pieces: list[Piece]) -> tuple[dict[str, str], Secrets]:
     declared = {name for piece in pieces for name, value in (piece.get("secret_env") or {}).items() if value}
     env = {**merged.get("env", {}), **merged.get("secret_env", {})}
-    hidden = {name: value for name, value in env.items() if name in declared or is_secret(name, value)}
+    hidden = {name: str(value) for name, value in env.items() if name in declared or is_secret(name, value)}
     return {name: env[name] for name in env if name not in hidden}, Secrets(merged.get("api_key", []), hidden)
 
 

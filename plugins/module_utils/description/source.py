@@ -6,7 +6,8 @@ import re
 from typing import Any
 
 from .attachments import Files
-from .environment import is_secret, read_env
+from .credentials import is_secret
+from .environment import read_env
 from .merging import settle
 from .reading import LINE, NODE_PATH, TRUTHS, WORD, Form, Place
 from .spec import Source

@@ -7,6 +7,7 @@ import shlex
 from typing import Any
 
 from . import flags
+from .marks import cut_from
 from .reading import Place
 
 Pair = tuple[str, Any]
@@ -42,7 +43,7 @@ def from_words(value: Any, at: Place) -> list[Pair]:
 
 def split(line: str, at: Place) -> list[str]:
     try:
-        return shlex.split(re.sub(r"\\[ \t\r]*(\n|\Z)", " ", line))
+        return [cut_from(line, word) for word in shlex.split(re.sub(r"\\[ \t\r]*(\n|\Z)", " ", line))]
     except ValueError:
         at.error("has a quote that is never closed.")
         return []
@@ -52,7 +53,7 @@ def _words_in(item: Any, at: Place) -> list[Any]:
     """A list's item may hold a flag together with its value."""
     if not _is_flag(item) or not (match := re.fullmatch(r"([^\s=]+)\s+(.+)", item, re.DOTALL)):
         return [item]
-    return [match[1], match[2]] if match[2].startswith(("{", "[")) else split(item, at)
+    return [match[1], cut_from(item, match[2])] if match[2].startswith(("{", "[")) else split(item, at)
 
 
 def _is_flag(word: Any) -> bool:
@@ -63,5 +64,5 @@ def _is_flag(word: Any) -> bool:
 
 def _detach(written: str) -> tuple[str, str | None]:
     if match := re.fullmatch(r"(-O)([0-9])|([^\s=]+)(?:=|\s+)(.*)", written.strip(), re.DOTALL):
-        return match[1] or match[3], match[2] or match[4]
-    return written.strip(), None
+        return match[1] or match[3], cut_from(written, match[2] or match[4])
+    return cut_from(written, written.strip()), None

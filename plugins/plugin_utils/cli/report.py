@@ -96,7 +96,9 @@ def _summary(host: str, inventory: Inventory) -> str:
         raise FleetError(f"{host} has no lock yet. Run site.yml on it first.")
     if errors := errors_in(node.findings):
         raise FleetError(f"{errors[0]} Until that is mended its secrets are unknown, so they could not be kept out.")
-    return forum.render(node, privacy.Veil(node.secrets, _private_names(node, inventory)))
+    return forum.render(
+        node, privacy.Veil([*node.secrets, *forum.hidden_values(node)], _private_names(node, inventory))
+    )
 
 
 def _private_names(node: Node, inventory: Inventory) -> Iterator[str]:

@@ -7,8 +7,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from ...module_utils.adopt.masking import SHORTEST_SECRET, TOKEN
-from ...module_utils.description.environment import is_secret
+from ...module_utils.description.credentials import SHORTEST_SECRET, TOKEN, is_secret
 from ...module_utils.description.findings import errors_in
 from ...module_utils.description.host import MAX_SERVICES, describe
 from ...module_utils.description.service import NAME

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, replace
 
-from ...module_utils.description import comparisons
+from ...module_utils.description import comparisons, marks
 from ...module_utils.description.comparisons import Contest
 from ...module_utils.description.findings import Finding, errors_in
 from ...module_utils.description.reading import Place, shown
@@ -56,6 +56,7 @@ def _field(name: str, contest: Contest, description: Description, lookup: Lookup
                 here.error(f"{error.key.removeprefix(f'vllm_services.{own}.')} {error.message}")
             continue
         service, secrets = replace(described.services[own], state="started"), described.secrets[own]
+        plain = marks.removed(settings)
         if secrets != description.secrets[own] or any(
             secret in json.dumps(settings) for secret in secrets.values if secret[3:]
         ):
@@ -63,7 +64,7 @@ def _field(name: str, contest: Contest, description: Description, lookup: Lookup
         elif twin := next((other for other, item in candidates.items() if item.service == service), None):
             here.error(f"gives the same service as {shown(twin)}. Mind that a service's own keys win over a profile's.")
         else:
-            candidates[title] = Candidate(f"{name}/{title}", settings, described, service, service == current)
+            candidates[title] = Candidate(f"{name}/{title}", plain, described, service, service == current)
     if not any(candidate.is_current for candidate in candidates.values()):
         title = f"{CURRENT} service" if CURRENT in candidates else CURRENT
         candidates = {title: Candidate(f"{name}/{title}", {}, description, current, True), **candidates}

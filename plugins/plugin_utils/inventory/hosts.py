@@ -7,14 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from ansible.errors import AnsibleError
-from ansible.utils.vars import transform_to_native_types
 
 from ...module_utils.description.findings import Finding, errors_in
 from ...module_utils.description.host import DEFINITIONS, describe, misspelt_variables
 from ...module_utils.description.reading import Place, no_such_host
 from ...module_utils.description.settings import ORDERS, SETTINGS
 from ...module_utils.description.spec import Description
-from . import keys, spans
+from . import keys, spans, values
 from .loader import cause_of
 from .spans import Lookup
 
@@ -31,13 +30,13 @@ def serves(host: str, lookup: Lookup) -> bool:
 def plain_variables(
     variables: Mapping[str, Any], names: Iterable[str], host: str = ""
 ) -> tuple[dict[str, Any], list[Finding]]:
-    """Those of `names` that are set: templated, decrypted and of Python's own types."""
+    """Those of `names` that are set: templated, decrypted and of Python's own types, or marked as values.py says."""
     root = Place(host or str(variables.get("inventory_hostname", "")))
     plain = {}
     for name in names:
         try:
             if name in variables:
-                plain[name] = transform_to_native_types(variables[name], redact=False)
+                plain[name] = values.read(variables, name, root / name)
         except AnsibleError as error:
             (root / name).error(f"cannot be read: {cause_of(error)}")
         except RecursionError:

@@ -17,6 +17,7 @@ from .definitions import Definitions
 
 PLAYBOOKS = Path(__file__).parents[3] / "playbooks"
 BOM = "\ufeff"
+LARGEST_SOURCE = 1_000_000
 VAULT_ADVICE = "Give the vault's password with --ask-vault-pass or --vault-password-file."
 
 
@@ -30,7 +31,7 @@ class Inventory:
         ask_vault_pass: bool = False,
     ) -> None:
         with _as_fleet_errors():
-            self.sources: list[str] = [str(source) for source in sources or _configured("DEFAULT_HOST_LIST")]
+            self.sources: list[str] = [_full(str(source)) for source in sources or _configured("DEFAULT_HOST_LIST")]
             self._loader = _start_ansible(self.sources, extra_vars, vault_ids, vault_password_files, ask_vault_pass)
 
             from ansible.vars.hostvars import HostVars
@@ -48,11 +49,14 @@ class Inventory:
             raise FleetError(no_such_host(host, self.hosts))
 
     def variables(self, host: str) -> Mapping[str, Any]:
-        """What hostvars[host] is in a play: each value is templated when it is asked for."""
+        """What a host has in a play: each value is templated when it is asked for."""
+        from ansible.vars.hostvars import HostVarsVars
+
         if host not in self.hosts:
             raise KeyError(host)
         with _as_fleet_errors():
-            return cast(Mapping[str, Any], self._hostvars[host])
+            own = {**cast(dict[str, Any], self._hostvars.raw_get(host)), "hostvars": self._hostvars}
+            return HostVarsVars(own, self._loader, host)
 
     def definitions(self, host: str) -> Definitions:
         return Definitions(self._hostvars, host)
@@ -87,6 +91,13 @@ def _as_fleet_errors() -> Iterator[None]:
         raise FleetError(cause_of(error)) from error
 
 
+def _full(source: str) -> str:
+    """As ansible-playbook has it. Beside a bare file name, Ansible looks for no host_vars and group_vars."""
+    from ansible.utils.path import unfrackpath
+
+    return source if "," in source else str(unfrackpath(source, follow=False))
+
+
 def _configured(name: str) -> Any:
     from ansible import constants
 
@@ -106,6 +117,9 @@ def _start_ansible(
     from ansible.utils.context_objects import CLIArgs
     from ansible.utils.vars import load_extra_vars, load_options_vars
 
+    from .sources import forget
+
+    forget()
     _start_collection_loader()
     # Ansible keeps these for the life of the process.
     vars(load_options_vars).clear()
@@ -136,11 +150,15 @@ def _parse(loader: Any, sources: list[str]) -> Any:
     """Ansible only warns of a source that it cannot read, and goes on without its hosts."""
     from ansible.inventory.manager import InventoryManager
 
+    from .sources import unfolded_size
+
     class Strict(InventoryManager):
         def parse_source(self, source: str, cache: bool = False) -> bool:
             path = Path(source)
             if "," not in source and not path.exists():
                 raise FleetError(f"There is no inventory at {source}. Name one with -i, or run vllm-fleet init DIR.")
+            if unfolded_size(source) > LARGEST_SOURCE:  # Ansible would unfold it as it reads
+                raise FleetError(f"{source} is too large: its aliases unfold to over {LARGEST_SOURCE} values.")
             is_read = super().parse_source(source, cache) or path.is_dir()
             is_yaml = path.suffix in (".yml", ".yaml", ".json")
             # Ansible's reader of INI fails at a BOM, or takes it for a part of the first host's name.

@@ -17,6 +17,7 @@ from ...module_utils.description.reading import Place, no_such_host
 from ...module_utils.description.spec import Description, Secrets, Service
 from ...module_utils.errors import FleetError
 from ..run import shared
+from . import values
 
 Lookup = Callable[[str], Mapping[str, Any]]
 Describe = Callable[[str], tuple[Description, list[Finding]]]
@@ -77,7 +78,10 @@ def _index(lookup: Lookup, hosts: tuple[str, ...]) -> dict[str, list[str]]:
     index: dict[str, list[str]] = {}
     for host in hosts:
         with contextlib.suppress(AnsibleError, FleetError, RecursionError):
-            services = lookup(host).get("vllm_services")
+            variables = lookup(host)
+            if "vllm_services" not in variables or values.is_too_large(variables, "vllm_services"):
+                continue
+            services = variables["vllm_services"]
             entries = services.values() if isinstance(services, Mapping) else ()
             given = (entry["nodes"] for entry in entries if isinstance(entry, Mapping) and entry.get("nodes"))
             for node in {node for value in given for node in nodes.read_nodes(value, Place(host))}:

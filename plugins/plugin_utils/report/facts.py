@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...module_utils import staging
-from ...module_utils.description.environment import SECRET_NAME
+from ...module_utils.description.credentials import is_secret, is_secret_flag
 from ...module_utils.node.facts import Observed
 from ...module_utils.serve.record import Record
 from ...module_utils.wording import GIB
@@ -73,13 +73,17 @@ def environment(record: Record) -> dict[str, str]:
 
 def settings(data: Any, where: str = "") -> Iterator[tuple[str, str]]:
     """A candidate's settings by dotted key, without secrets."""
-    if SECRET_NAME.search(where) or where == "secret_env":
+    if where == "secret_env" or (not isinstance(data, dict) and _is_secret(where, data)):
         yield where, "********"
     elif isinstance(data, dict) and data:
         for key, item in data.items():
             yield from settings(item, f"{where}.{key}" if where not in ("", "args") else str(key))
     elif where:
         yield where, data if isinstance(data, str) else json.dumps(data, default=str)
+
+
+def _is_secret(where: str, value: Any) -> bool:
+    return is_secret(where[4:], str(value)) if where.startswith("env.") else is_secret_flag(where, value)
 
 
 def _joined(*parts: str) -> str:

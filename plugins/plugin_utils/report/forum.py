@@ -1,13 +1,18 @@
-"""One node as Markdown for strangers. Every value from outside goes through the veil."""
+"""One node as Markdown for strangers. Settings show only if known to be harmless, and the rest passes the veil."""
 
 from __future__ import annotations
 
+import json
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from ...module_utils import staging
-from ...module_utils.measure.results import Comparison
+from ...module_utils.description import flags, harmless
+from ...module_utils.description.credentials import SHORTEST_SECRET
+from ...module_utils.measure.results import Comparison, Trial
 from ...module_utils.serve.record import Record
 from . import facts, tables
 from .node import Node
@@ -16,6 +21,7 @@ from .words import Table
 
 # They say where a server is and who may ask it, and nothing about its speed.
 LEFT_OUT = re.compile(r"--(host|port|served-model-name|middleware|root-path|ssl-.*|allowed-.*)")
+HIDDEN = "(hidden)"
 LEGEND = "Medians of the rounds, ± their standard deviation. Decode is for one request."
 
 
@@ -67,20 +73,60 @@ def _blocks(node: Node, veil: Veil) -> Iterator[str]:
             yield table(tables.of_soak(soak))
             yield "\n".join(f"- Advice: {text(line)}" for line in soak.advice)
     for name, own in node.measured.comparisons.items():
-        yield from comparison(name, own)
+        yield from comparison(name, replace(own, trials=[_shown(*item) for item in enumerate(own.trials, 1)]))
 
 
 def _command(record: Record, veil: Veil) -> str:
-    lines = [f"{veil(key)}={shlex.quote(veil.value(key, value))}" for key, value in facts.environment(record).items()]
+    lines = [
+        f"{veil(key)}={shlex.quote(_value(f'env.{key}', item))}" for key, item in facts.environment(record).items()
+    ]
     lines.append(shlex.join(["vllm", "serve", veil(staging.title(record.models["model"]))]))
     lines += [
-        "  " + shlex.join([veil(flag), *(veil.value(flag, value) for value in values)])
+        "  " + shlex.join([veil(flag), *(veil(_value(flag[2:], value)) for value in values)])
         for flag, *values in facts.flags(record)
         if not LEFT_OUT.fullmatch(flag)
     ]
     body = " \\\n".join(map(_printable, lines))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
     return f"{fence}sh\n{body}\n{fence}"
+
+
+def hidden_values(node: Node) -> Iterator[str]:
+    """Of variables. A line from a log may quote one."""
+    for record in node.lock.pins.values() if node.lock else ():
+        for name, value in facts.environment(record).items():
+            if len(value) >= SHORTEST_SECRET and not harmless.is_variable(name, value):
+                yield value
+
+
+def _shown(number: int, trial: Trial) -> Trial:
+    """The candidates of a grid are named after their values."""
+    settings = dict(facts.settings(trial.settings))
+    shown = {key: _value(key, value) for key, value in settings.items()}
+    name = f"candidate {number}" if "=" in trial.name and shown != settings else trial.name
+    return replace(trial, name=name, settings=shown)
+
+
+def _value(key: str, text: str) -> str:
+    """`key` is a flag with the keys inside it, a variable after env., or another key of a service."""
+    first, *path = key.split(".")
+    if first == "env":
+        return text if harmless.is_variable(".".join(path), text) else HIDDEN
+    if key in ("profiles", "model", "runtime", "runtime.image", "runtime.wheel"):  # names, as in the pins
+        return text
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = text
+    flag, *inner = flags.canonical(first)[0].split(".") + path
+    shown = _harmless_part(flag, inner[-1] if inner else flag, value)
+    return text if shown == value else HIDDEN if shown == HIDDEN else json.dumps(shown, separators=(",", ":"))
+
+
+def _harmless_part(flag: str, key: str, value: Any) -> Any:
+    if isinstance(value, dict) and harmless.is_flag(flag, {}):
+        return {name: _harmless_part(flag, name, item) for name, item in value.items()}
+    return value if harmless.is_flag(flag, {key: value}) else HIDDEN
 
 
 def _printable(text: str) -> str:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ...module_utils.adopt.masking import TOKEN_START
+from ...module_utils.description import credentials
 from ...module_utils.errors import redact
 
 HOST, ADDRESS, SECRET, NAME = "(host)", "(address)", "(secret)", "(name)"
@@ -19,14 +19,9 @@ FILE_ENDINGS = "json|jinja2?|j2|safetensors|gguf|whl|ya?ml|txt|bin|pth?|toml|git
 ANONYMOUS = {"root", "vllm", "vllm-fleet", "localhost", "local", "none", "true", "false", "auto"}  # they tell nothing
 LONGEST = 2000  # characters of a value; a chat template can have pages
 
-SECRET_KEY = (
-    r"(?:(?<!per[_-])token|keys?|key[_-]id|secrets?|passw(?:or)?d|passphrase|credentials?|[_-]pass|[_-]pat|auth\w{0,9})"
-)
 PLACE_KEY = r"(?:host(?:name)?s?|addr(?:ess)?|(?<![a-z])ip|endpoint|proxy|ur[li]|server|origins|user(?:name)?|headers)"
 ASSIGNED = r"""(\\?["']?\s?[=:]\s?\\?["']?)((?<=["'])[^"'\\]+|\[[^\]]*]|(?:(?:Bearer|Basic) )?[^\s"',;{}]+)"""
-SECRET_VALUE = re.compile(rf"({SECRET_KEY}){ASSIGNED}", re.I)
 PLACE_VALUE = re.compile(rf"({PLACE_KEY}){ASSIGNED}", re.I)
-TOKEN = re.compile(rf"\b(?:(?:hf_|{TOKEN_START})[\w.-]{{8,}}|Bearer \S+|api-key \S+)")
 URL = re.compile(r"\b([a-z][a-z0-9+]{0,15}://)(?:[^/\s]*@)?(\[[^\]\s]*\]|[\w.-]*)([^\s\"'<>,)]*)", re.I)
 LOGIN = re.compile(r"[\w.+-]+@(?!sha256:|[0-9a-f]{7})[\w.-]+(?::[^\s\"']+)?")
 UUID = re.compile(r"(?:GPU|MIG)-[0-9a-f]{4}[0-9a-f-]*|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
@@ -53,10 +48,6 @@ def names_in(data: Any) -> Iterator[str]:
         yield from HOME.findall(data[:LONGEST])
 
 
-def is_secret(key: str) -> bool:
-    return re.search(rf"{SECRET_KEY}$", key, re.I) is not None
-
-
 def is_place(key: str) -> bool:
     return re.search(rf"{PLACE_KEY}$", key, re.I) is not None
 
@@ -69,20 +60,16 @@ class Veil:
         self._names = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(map(re.escape, lettered)) or '(?!)'})(?![a-z0-9])", re.I)
 
     def __call__(self, text: str) -> str:
-        text = redact(text, self._secrets).replace("********", SECRET)
+        text = redact(text, self._secrets)
+        text = redact(text, credentials.found_in(text[: 2 * LONGEST])).replace("********", SECRET)
         if len(text) > LONGEST:
             text = text[:LONGEST].rpartition(" ")[0] + " ..."
-        text = URL.sub(_url, TOKEN.sub(SECRET, text))
-        text = SECRET_VALUE.sub(rf"\1\2{SECRET}", text)
+        text = URL.sub(_url, text)
         text = PLACE_VALUE.sub(rf"\1\2{HOST}", text)
         text = UUID.sub("(uuid)", LOGIN.sub(ADDRESS, text))
         text = IPV6.sub(_ipv6, NUMERIC.sub(ADDRESS, text))
         text = PATH.sub(_path, HOME.sub("~", text))
         return self._names.sub(NAME, WITH_PORT.sub(HOST, DOMAIN.sub(_domain, text)))
-
-    def value(self, key: str, text: str) -> str:
-        """Of a flag or a variable."""
-        return SECRET if is_secret(key) else HOST if is_place(key) else self(text)
 
 
 def _url(match: re.Match[str]) -> str:

@@ -69,9 +69,7 @@ FORMS = {
         "b/more.yml": HOSTS + indented(SERVICES, 6),
     },
     "a vaulted file": {**CLEAN, "host_vars/gpu01.yml": vaulted(VARIABLES)},
-    "vaulted values": spelt(
-        *((text, "!vault |\n" + indented(vaulted(text), 8)) for text in ("sk-1", "8001", "org/model"))
-    ),
+    "vaulted values": spelt(("sk-1", "!vault |\n" + indented(vaulted("sk-1"), 8))),
 }
 
 

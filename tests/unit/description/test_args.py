@@ -115,6 +115,5 @@ def test_a_switch_without_a_value_is_pointed_out(read):
     assert (finding.level, finding.key) == ("warning", "vllm_services.s.args.enforce-eager")
 
 
-@pytest.mark.parametrize("keys", [{"args": {"code-revision": 0o123456}}, {"env": {"CUDA_VERSION": 12.10}}])
-def test_text_that_yaml_has_made_a_number_is_refused(errors, keys):
-    assert "YAML read it as a number. Put it in quotes." in errors(**keys)
+def test_a_number_is_refused_where_text_is_meant(errors):
+    assert "YAML read it as a number. Put it in quotes." in errors(args={"code-revision": 123456})

@@ -40,7 +40,7 @@ def test_a_repository(service):
         ({"context": "image", "patches": ["image/Dockerfile"]}, "Edit the folder itself"),
         ({"context": "image", "base": "a"}, "Keep one of the two"),
         ({"context": "image", "args": {"HF_TOKEN": "hush"}}, "looks like a secret"),
-        ({"context": "image", "args": {"PYTHON": 3.10}}, "Put it in quotes"),
+        ({"context": "image", "args": {"DEBUG": True}}, "Put it in quotes"),
         ({"base": "a"}, "adds nothing"),
         ({"base": "a", "packages": ["--pre"]}, "should be one line with a requirement"),
         ({"base": "a", "files": {"x.py": "image/Dockerfile"}}, "full path in the image"),

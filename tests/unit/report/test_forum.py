@@ -115,6 +115,26 @@ def test_a_summary_hides_them_wherever_they_are(cli, tmp_path):
         assert part in output
 
 
+def test_a_summary_prints_only_the_settings_that_are_known_to_be_harmless(cli, tmp_path):
+    env = {"LICENSE": "hush1", "PIN": "7391", "VLLM_OWNER": "hush2", "OMP_NUM_THREADS": "8", "NCCL_DEBUG": "INFO"}
+    args = {
+        "fingerprint-value": "hush3",
+        "own-flag": 7391,
+        "additional-config": {"pin": 7391},
+        "speculative-config": {"method": "mtp", "num_speculative_tokens": 2, "note": "hush4"},
+        "kv-cache-dtype": "fp8",
+        "max-model-len": "32K",
+    }
+    tried = comparison("it failed")
+    tried.trials.append(Trial("SITE=hush5", {"env": {"SITE": "hush5"}, "args": {"seed": 3}}, "refused"))
+    fleet = Fleet(tmp_path)
+    fleet.add("one", {"env": env, "args": args}, comparisons={"speed": tried})
+    output = cli("report", fleet.file, "--markdown", "one")[1]
+    assert ("hush" in output, "7391" in output) == (False, False)
+    shown = ("OMP_NUM_THREADS=8", "NCCL_DEBUG=INFO", "-dtype fp8", "-len 32K", '"method":"mtp"', '_tokens":2', "seed=3")
+    assert [part for part in shown if part not in output] == []
+
+
 def test_markdown_in_values_stays_text(cli, tmp_path):
     marked = "a | b\n# c\n```\n**d** _e_ [f](g) ![h](i) <b>j</b> ~~k~~ `l` &amp; \\"
     fleet = Fleet(tmp_path)

@@ -7,10 +7,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ....module_utils.adopt.masking import SECRET_FIELD, SECRET_FLAG, SECRET_FLAGS, holds_secret
 from ....module_utils.description import flags
 from ....module_utils.description.args import read_args
-from ....module_utils.description.environment import has_credentials
+from ....module_utils.description.credentials import KEY_FLAGS, has_credentials, holds_secret, is_secret_flag
 from ....module_utils.description.merging import merge
 from ....module_utils.description.reading import TRUTHS, Place, shown
 from ..forms import documents
@@ -47,7 +46,7 @@ def read(words: list[str], reading: Reading) -> Arguments:
             found.notes.append(f"Left out: {stray} stray word{'s'[: stray - 1]} after {shown(written) or 'the model'}.")
         if flag == "model":
             found.model = "".join(values) or found.model
-        elif flag in SECRET_FLAGS:
+        elif flag in KEY_FLAGS:
             reading.secrets.update(values)
             found.secrets[flag] = [value for value in values if value]
         elif written:
@@ -87,8 +86,7 @@ def _taken(given: list[str], kind: str) -> tuple[list[str], list[str]]:
 def _add(found: Arguments, written: str, flag: str, kind: str, values: list[str], reading: Reading) -> None:
     label, text = shown(written), " ".join(values)
     reading.spend(len(reading.secrets) * (1 + len(text) // 100))
-    is_named = SECRET_FLAG.search(written) or SECRET_FIELD.search(text)
-    if is_named or has_credentials(text) or (kind in ("json", "") and holds_secret(text, reading.secrets)):
+    if is_secret_flag(written, text) or (kind in ("json", "") and holds_secret(text, reading.secrets)):
         found.notes.append(f"Not carried over: {label}, as a secret in a flag is open to every user of the node.")
         return
     at_home = [with_tilde(value) for value in values]

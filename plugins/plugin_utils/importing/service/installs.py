@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ....module_utils.description.environment import has_credentials, is_secret
+from ....module_utils.description.credentials import has_credentials, is_secret
 from ..found import is_known
 
 UPSTREAM = "https://github.com/vllm-project/vllm.git"

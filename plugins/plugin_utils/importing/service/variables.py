@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from ....module_utils.adopt.masking import holds_secret
-from ....module_utils.description.environment import NAME, is_secret
+from ....module_utils.description.credentials import holds_secret, is_secret
+from ....module_utils.description.environment import NAME
 from ....module_utils.serve.launch import CACHES, KEYS_VARIABLE, OFFLINE, SYSTEM_PATH
 from ...inventory.snippets import Vaulted
 from ..found import is_known, lacking, unknown, with_tilde

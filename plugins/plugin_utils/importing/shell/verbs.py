@@ -7,7 +7,8 @@ import re
 
 from tree_sitter import Node
 
-from ....module_utils.description.environment import NAME, SECRET_NAME
+from ....module_utils.description.credentials import is_secret
+from ....module_utils.description.environment import NAME
 from ..forms import commands
 from ..found import Reading, Scope, is_known, unknown, with_tilde
 from .arithmetic import calculate
@@ -29,7 +30,7 @@ def assign(node: Node, expander: Expander) -> str:
         scope.variables.update({name + match[1]: match[2] for match in keyed if match})
     else:
         scope.variables[name] = (old if isinstance(old, str) else "") + expander.text(given)
-        if SECRET_NAME.search(name):
+        if is_secret(name, str(scope.variables[name])):
             expander.reading.secrets.add(str(scope.variables[name]))
     expander.reading.spend(len(scope.variables[name]))
     if EXPORT_ALL in scope.exported:

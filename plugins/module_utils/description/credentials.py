@@ -1,0 +1,106 @@
+"""The one test for secrets. Descriptions, locks, import, adopt and reports all ask here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from . import flags
+from .marks import Vaulted, leaves
+
+SHORTEST_SECRET = 8  # a shorter one, such as `vllm`, may turn up elsewhere by chance
+KEY_FLAGS = ("api-key", "hf-token")  # these have a place of their own
+
+# Names are compared in lower case, with an underscore between their words.
+# vLLM has many tokens and keys that are none, such as bos_token and cache_key, so these need a word before them.
+NAME = re.compile(
+    r"passw(or)?ds?(_|$)|passphrase|sshpass|(^|_)(secrets?|credentials?|authorization|cookie|apikeys?)(_|$)|._pwd(_|$)"
+    r"|(^|_)(api|access|account|private|master|auth|licen[cs]e|encryption|signing|subscription)_keys?(_|$)"
+    r"|(^|_)(hf|hub|api|auth|access|admin|bearer|refresh|session|security|sas|gh|git(hub|lab)?)_?tokens?(_|$)"
+    r"|^(token|pass)$|connection_string"
+)
+ABOUT_A_SECRET = re.compile(r"_(file|path|dir|url|name|type|method|mode|header|ttl|timeout)$")
+# A variable loses nothing by being kept secret, so far less is enough.
+VARIABLE_END = re.compile(
+    r"((?<!PER_)TOKEN|KEY(_ID)?|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|_PASS|_PAT|_AUTH)$", re.I
+)
+VARIABLE_WORD = re.compile(r"(^|_)(token|keys?|auth|pass|pw|pat|licen[cs]e|dsn|webhook)(_|$)")
+SWITCH = re.compile(r"[01]?|true|false|none|null", re.I)
+PATH = re.compile(r"(~|/(etc|run|home|root|srv|var|opt|mnt|data|usr|tmp))/\S*|/\S*\.[a-z]{2,5}")
+
+IN_URL = re.compile(
+    r"(?<!ssh)://[^/@\s\"]+@"  # in ssh://git@host the user is no secret
+    r"|://[^/@\s:\[\"]*:(?![0-9]+(?:[/\"]|$))[^@\s\"]{0,500}@"  # a password may hold a slash
+    r"|[?&][\w-]{0,20}(?:token|key|secret|password|signature|sig)=",
+    re.IGNORECASE,
+)
+TOKEN = re.compile(
+    r"\b(?:hf_[A-Za-z0-9]{16,}|A[KS]IA[0-9A-Z]{16}|AIza[\w-]{35}"  # Hugging Face, AWS, Google
+    r"|(?:nvapi|gh[pousr]|github_pat|glpat|xox[abp])[-_][\w-]{20,}|eyJ[\w-]{20,}(?:\.[\w-]+){0,2}"  # the last is a JWT
+    r"|sk[-_](?=[\w-]{0,99}[A-Za-z0-9]{16})[\w-]{20,}"  # a model's name has shorter words
+    r"|(?i:(?:authorization|api-key)=[^,]{8,}|Bearer[ ](?=[\w.~+/=-]*[0-9])[\w.~+/=-]{8,}|(?<=--api-key )\S+))"
+    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*"
+)
+# NAME=value, and a field of JSON or YAML, whose quotes may be lost or escaped.
+FIELD = re.compile(
+    r"""(?<![\w-])(?P<name>[\w-]{1,64})(?:\\?["']\s?[=:]|=|:(?!//))\s{0,9}"""
+    r"""(?=\\?["']?(?P<value>(?<=["'])[^"'\\]{1,999}|\[[^\]]{0,999}]|(?:(?:Bearer|Basic) )?[^\s"',;{}]{1,999}))"""
+)
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable is kept secret."""
+    return isinstance(value, Vaulted) or _names_variable(name, value) or holds_secret(value)
+
+
+def is_secret_flag(written: str, value: Any) -> bool:
+    """A flag cannot be kept secret, so this must not take an ordinary one for it."""
+    flag = flags.canonical(written.partition(".")[0])[0]
+    if flag in KEY_FLAGS:
+        return True
+    is_known = flag in flags.KINDS and "." not in written
+    return _is_secret_field("" if is_known else written.rpartition(".")[2], value)
+
+
+def has_credentials(text: str) -> bool:
+    """In a URL."""
+    return "://" in text and IN_URL.search(text) is not None
+
+
+def holds_secret(text: str, known: Collection[str] = ()) -> bool:
+    """Under whatever name it stands."""
+    is_known = any(item in text for item in known if len(item) >= SHORTEST_SECRET)
+    if is_known or has_credentials(text) or TOKEN.search(text):
+        return True
+    is_prose = "{%" in text  # a chat template
+    return not is_prose and any(_names_field(field["name"], field["value"]) for field in FIELD.finditer(text))
+
+
+def found_in(text: str) -> Iterator[str]:
+    """What to mask in a text that is shown."""
+    yield from (match[0] for match in TOKEN.finditer(text))
+    yield from (field["value"] for field in FIELD.finditer(text) if _names_variable(field["name"], field["value"]))
+
+
+def _is_secret_field(name: str, value: Any) -> bool:
+    if any(_names_field(key, item) for key, item in leaves(value, name)):
+        return True
+    return any(isinstance(item, str) and holds_secret(item) for _, item in leaves(value))
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=[0-9])|[\W_]+", "_", name).strip("_").lower()
+
+
+def _names_field(name: str, value: Any) -> bool:
+    if not isinstance(value, (str, int, float)) or SWITCH.fullmatch(str(value)) or PATH.fullmatch(str(value)):
+        return False
+    return NAME.search(words := _words(name)) is not None and not ABOUT_A_SECRET.search(words)
+
+
+def _names_variable(name: str, value: str) -> bool:
+    if VARIABLE_END.search(name) or _names_field(name, value):
+        return True
+    is_opaque = len(value) >= SHORTEST_SECRET and not (value.isdigit() or PATH.fullmatch(value))
+    return is_opaque and VARIABLE_WORD.search(words := _words(name)) is not None and not ABOUT_A_SECRET.search(words)

@@ -1,0 +1,124 @@
+"""What a variable is made of, seen before it is templated: templating unfolds every alias and forgets the vault."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jinja2
+from ansible.errors import AnsibleError
+from ansible.parsing.vault import EncryptedString
+from jinja2 import nodes
+
+from . import sources
+
+Reference = tuple[Any, ...]  # a variable's name, and the keys after it; None for one that is computed
+
+
+@dataclass
+class Template:
+    """The single values that one template uses."""
+
+    uses_vault: bool = False
+    numbers: dict[str, float] = field(default_factory=dict)  # by name
+
+
+class Makeup:
+    def __init__(self, variables: Mapping[str, Any], name: str) -> None:
+        """`variables` are not templated."""
+        self._variables = variables
+        self._sizes: dict[int, int] = {}
+        self._kept: list[Any] = []  # so that no id is used twice
+        self.home = getattr(sources.origin_of(variables[name]), "path", None)
+        self.secrets: set[str] = set()
+        self.literals: set[str] = set()
+        self.templates: dict[Any, Template] = {}  # by their origin, which their results inherit
+        self.size = self._size(variables[name])
+
+    def is_from_vault(self, value: Any) -> bool:
+        """Not what merely shares an encrypted file with the variable."""
+        origin = sources.origin_of(value)
+        return isinstance(value, EncryptedString) or bool(
+            origin and origin.path != self.home and sources.is_encrypted(origin)
+        )
+
+    def _size(self, value: Any) -> int:
+        """Each list and mapping is visited once, however many aliases name it."""
+        if id(value) not in self._sizes:
+            self._sizes[id(value)] = 1  # Ansible reports what contains itself
+            self._kept.append(value)
+            self._sizes[id(value)] += sum(map(self._size, self._parts(value)))
+        return self._sizes[id(value)]
+
+    def _parts(self, value: Any) -> list[Any]:
+        if isinstance(value, (dict, list, tuple)):
+            return list(value.values() if isinstance(value, dict) else value)
+        if self.is_from_vault(value):
+            with contextlib.suppress(AnsibleError):  # templating says so, if the value is needed
+                self.secrets.add(str(value))
+        if not isinstance(value, str):
+            return []
+        if "{{" not in value and "{%" not in value:
+            self.literals.add(str(value))
+            return []
+        used = [(str(path[0]), item) for path in _references(str(value)) for item in self._look_up(path)]
+        own = self.templates.setdefault(sources.origin_of(value), Template())
+        own.uses_vault |= "unvault" in value
+        for name, item in used:
+            self._size(item)
+            inner = self.templates.get(sources.origin_of(item)) if isinstance(item, str) and "{" in item else None
+            own.uses_vault |= bool(inner and inner.uses_vault)
+            own.uses_vault |= not isinstance(item, (dict, list)) and self.is_from_vault(item)
+            own.numbers |= {name: item} if isinstance(item, (int, float)) else inner.numbers if inner else {}
+        return [item for _, item in used]
+
+    def _look_up(self, path: Reference) -> list[Any]:
+        variables = self._variables  # also for a host in hostvars whose name is computed
+        if path[0] == "hostvars" and path[2:] and path[1] and path[1] in variables.get("hostvars", ()):
+            variables = variables["hostvars"].raw_get(path[1])
+        path = path[{"hostvars": 2, "vars": 1}.get(path[0], 0) :]
+        if not path or path[0] not in variables:
+            return []
+        found = [variables[path[0]]]
+        for key in path[1:]:
+            found = [part for item in found for part in _under(item, key)]
+            found = list({id(item): item for item in found}.values())
+        return found
+
+
+def _under(value: Any, key: Any) -> list[Any]:
+    """Any other key is a method, or belongs to what a template will make."""
+    if isinstance(value, dict) and (key is None or key in value):
+        return list(value.values()) if key is None else [value[key]]
+    if isinstance(value, list) and not isinstance(key, str):
+        return value if key is None or key < 0 else value[key : key + 1]
+    return [value]
+
+
+@functools.cache
+def _references(template: str) -> list[Reference]:
+    try:
+        return list(_references_in(jinja2.Environment().parse(template)))
+    except jinja2.TemplateSyntaxError:
+        return []
+
+
+def _references_in(node: nodes.Node) -> Iterator[Reference]:
+    keys: list[Any] = []
+    while isinstance(node, (nodes.Getattr, nodes.Getitem)):
+        if isinstance(node, nodes.Getitem):
+            yield from _references_in(node.arg)
+        key = node.attr if isinstance(node, nodes.Getattr) else getattr(node.arg, "value", None)
+        keys.insert(0, key if isinstance(key, (str, int)) else None)
+        node = node.node
+    if isinstance(node, nodes.Name):
+        yield (node.name, *keys)
+    elif isinstance(node, nodes.Call):
+        texts = [item.value for item in node.args if isinstance(item, nodes.Const)]
+        if texts[:1] in (["vars"], ["ansible.builtin.vars"]):  # as in lookup('vars', NAME)
+            yield from ((name,) for name in texts[1:])
+    for child in node.iter_child_nodes():
+        yield from _references_in(child)
