@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ..module_utils import records
 from ..module_utils.errors import FleetError
 from ..module_utils.health.report import Report
@@ -9,7 +11,8 @@ from ..module_utils.measure.results import Baseline
 from ..module_utils.node.facts import Observed
 from ..module_utils.serve.journal import State
 from ..module_utils.serve.record import Record
-from ..plugin_utils.locks import lock, measurements, seen
+from ..plugin_utils.inventory.hosts import describe_host
+from ..plugin_utils.locks import lock, measurements, scrubbing, seen
 from ..plugin_utils.run import shared
 from ..plugin_utils.summary import speed
 from ..plugin_utils.tasks.action import Action, Result
@@ -23,6 +26,8 @@ class ActionModule(Action):
         kept = {name: records.load(Record, record) for name, record in self.arguments.get("kept", {}).items()}
         before = lock.read(path)
         pins = lock.merged(kept, state, self.arguments.get("absent", []))
+        secrets = describe_host(self.host, self.lookup)[0].secrets if before else {}
+        pins = scrubbing.without_secrets(pins, secrets)
         places = shared.posted(shared.PLACES).get(self.host, {})
         after = lock.updated(before, self.typed(Observed, "observed"), pins, places)
         if not self._task.check_mode:
@@ -30,7 +35,8 @@ class ActionModule(Action):
                 lock.write(path, after)
             if state.number and not state.recorded:
                 self.call("journal", recorded=state.number)
-        diff = self.change(str(path), lock.text(before), lock.text(after)) if after != before else []
+        shown = before and replace(before, pins=scrubbing.without_secrets(before.pins, secrets))
+        diff = self.change(str(path), lock.text(shown), lock.text(after)) if after != before else []
         speeds = [] if self._task.check_mode else self._keep_baselines(state)
         if failures := self.arguments.get("failures"):
             seen.note_failure(path, "site", " ".join(failures))

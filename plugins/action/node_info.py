@@ -42,7 +42,7 @@ class ActionModule(Action):
             valid(None, twins.findings(self.host, shared.posted(shared.IDENTITIES)))
             history.require_current(description, lock.read(self.lock_path()), node)
         if keys.settle(self, description, node):
-            result["inspection"]["settled"] = ""  # it was judged with another key
+            return self.perform()  # the node was judged by another key
         links = [records.load(Link, link) for link in result["links"]]
         ranks.post(self.host, description, ranks.Seen(links, node.current, node.way_back))
         due = machine.due(self.host, self.lookup(self.host), description, node.hardware, result["due"])

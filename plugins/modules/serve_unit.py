@@ -82,6 +82,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import adapter, records
+from ..module_utils.description.credentials import holds_secret
 from ..module_utils.description.spec import Secrets
 from ..module_utils.health.verify import is_ready
 from ..module_utils.node.layout import Node
@@ -107,10 +108,12 @@ def render(module: AnsibleModule, node: Node) -> dict[str, Any]:
     before, after = (
         {name: entry.unit for name, entry in group.items() if entry.started} for group in (current.services, entries)
     )
+    hidden = {name for item in json.loads(params["secrets"]).values() for name in item.get("env", {})}
     diff = [
         item
         for name in {**before, **after}
-        for item in adapter.change(module, name, before.get(name, ""), after.get(name, ""))
+        if before.get(name) != after.get(name)
+        for item in adapter.change(module, name, _masked(before.get(name, ""), hidden), after.get(name, ""))
     ]
     plan = switch.forecast(node, switch.Order(entries, current.number, restart=params["restart"]), current)
     statuses = supervisor_of(node).statuses()
@@ -133,6 +136,14 @@ def render(module: AnsibleModule, node: Node) -> dict[str, Any]:
         "is_unready": not all(is_ready(entry.launch.url) for entry in serving),
         "cautions": warnings,
     }
+
+
+def _masked(unit: str, variables: set[str]) -> str:
+    """The old unit may hold what has become a secret since."""
+    return "".join(
+        "(a line with a secret)\n" if holds_secret(line) or any(f"{name}=" in line for name in variables) else line
+        for line in unit.splitlines(keepends=True)
+    )
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import pwd
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..description.credentials import is_secret
 from ..description.spec import Attachment, Settings
 from ..errors import FleetError
 
@@ -119,7 +120,7 @@ class Node(Layout):
 
     @property
     def secrets(self) -> list[str]:
-        tokens = [value for name, value in self.settings.environment.items() if name.endswith(("TOKEN", "PASSWORD"))]
+        tokens = [value for name, value in self.settings.environment.items() if is_secret(name, value)]
         return [self.settings.hf_token, *tokens, *(login.password for login in self.settings.registries.values())]
 
 

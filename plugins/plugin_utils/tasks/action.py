@@ -175,6 +175,7 @@ class Action(ActionBase):
 class _Templated(Mapping[str, Any]):
     def __init__(self, action: Action) -> None:
         self.action = action
+        self._vars = action.variables  # before templating, under the name that Ansible's hostvars has for them
 
     def __getitem__(self, name: str) -> Any:
         return self.action._templar.template(self.action.variables[name])
