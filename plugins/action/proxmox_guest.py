@@ -36,8 +36,9 @@ class ActionModule(Action):
                 complaint, seconds = str(error).strip(), time.monotonic() - began
             if "Host key verification failed" in complaint:
                 raise FleetError(
-                    "SSH does not trust the VM's host key. A VM gets a new one when it is created and when its "
-                    f"cloud-init settings change. If that is why, remove the old one with ssh-keygen -R.\n{complaint}"
+                    "SSH does not trust the VM's host key. A VM gets a new one when it is created and when you "
+                    "change its cloud-init settings in Proxmox. If that is why, remove the old one with "
+                    f"ssh-keygen -R.\n{complaint}"
                 )
             if seconds >= timeout:
                 raise FleetError(f"The VM takes no login. See its console in Proxmox, and its address.\n{complaint}")

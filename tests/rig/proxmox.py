@@ -7,7 +7,7 @@ from tests.rig import hardware, machine
 from tests.standins.proxmox import api
 from tests.standins.proxmox.tools import STATE
 
-PROGRAMS = "qm pvesh efibootmgr update-initramfs update-grub proxmox-boot-tool standin-proxmox-boot"
+PROGRAMS = "qm pvesh pvesm efibootmgr update-initramfs update-grub proxmox-boot-tool standin-proxmox-boot"
 LAUNCHER = (
     f"#!/usr/bin/python3\nimport sys\nsys.path.append('{hardware.HOME}')\nfrom proxmox.tools import main\nmain()\n"
 )

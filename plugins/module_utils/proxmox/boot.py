@@ -13,12 +13,22 @@ CMDLINE = Path("/etc/kernel/cmdline")
 MODULES = Path("/etc/modules-load.d/vllm-fleet-vfio.conf")
 HOOK = Path("/etc/initramfs-tools/hooks/vllm-fleet-vfio")
 BINDER = Path("/etc/initramfs-tools/scripts/init-top/vllm-fleet-vfio")
+# Once the root is mounted, so that a prompt for its passphrase, or its failure, is still seen.
+CONSOLE_BINDER = Path("/etc/initramfs-tools/scripts/init-bottom/vllm-fleet-vfio")
+CRYPTTAB = Path("/etc/crypttab")
 VFIO_MODULES = ("vfio", "vfio_iommu_type1", "vfio_pci")
 SWITCHED_OFF = ("intel_iommu=off", "amd_iommu=off", "iommu=off", "intremap=off")
 NOTICE = "# Written by vllm-fleet, which overwrites edits.\n"
 SCRIPT = f'#!/bin/sh\n{NOTICE}[ "$1" = prereqs ] && exit 0\n'
 # `options vfio-pci ids=` would take every card of a model. The ids only guard against an address that has moved.
 BIND = """
+read -r options </proc/cmdline
+for option in $options; do
+    case $option in
+    vllm_fleet.vfio=off | single | recovery | rescue | emergency | init=*sh) exit 0 ;;
+    systemd.unit=rescue.target | systemd.unit=emergency.target) exit 0 ;;
+    esac
+done
 bind() {
     device=/sys/bus/pci/devices/$1
     [ "$(cat "$device/vendor" 2>/dev/null):$(cat "$device/device" 2>/dev/null)" = "$2" ] || return 0
@@ -40,19 +50,36 @@ def loader(efi_entries: str, cmdline: str) -> str:
 
 
 def lacking(present: list[str], is_intel: bool, extra: list[str]) -> list[str]:
-    """AMD's IOMMU needs no option. The owner's own choice of iommu= stays."""
+    """AMD's IOMMU needs no option."""
     if off := [option for option in present if option in SWITCHED_OFF]:
         raise FleetError(
             f"The kernel command line has {off[0]}, which rules passthrough out. "
             "Remove it from /etc/default/grub or /etc/kernel/cmdline."
         )
-    has_mode = any(option.startswith(("iommu=", "iommu.passthrough=")) for option in (*present, *extra))
-    options = [*(["intel_iommu=on"] if is_intel else []), *([] if has_mode else ["iommu=pt"]), *extra]
+    options = [*(["intel_iommu=on"] if is_intel else []), *extra]
     return [option for option in dict.fromkeys(options) if option not in present]
 
 
-def grub_snippet(options: list[str]) -> str:
-    return f'{NOTICE}GRUB_CMDLINE_LINUX_DEFAULT="{" ".join(["$GRUB_CMDLINE_LINUX_DEFAULT", *options])}"\n'
+def kept_mode(snippet: str, chosen: list[str]) -> list[str]:
+    """Some controllers work only with iommu=pt, so a host that boots with it keeps it until a mode is chosen."""
+    has_mode = any(option.startswith(("iommu=", "iommu.passthrough=")) for option in chosen)
+    return ["iommu=pt"] if re.search(r' iommu=pt[ "]', snippet) and not has_mode else []
+
+
+def grub_snippet(options: list[str], with_recovery: bool) -> str:
+    text = f'{NOTICE}GRUB_CMDLINE_LINUX_DEFAULT="{" ".join(["$GRUB_CMDLINE_LINUX_DEFAULT", *options])}"\n'
+    return text + ("GRUB_DISABLE_RECOVERY=false\n" if with_recovery else "")
+
+
+def require_no_late_prompt(crypttab: str) -> None:
+    """Only the initramfs asks for a passphrase while the console still has its GPU."""
+    for fields in (line.split() for line in crypttab.splitlines() if line.strip()[:1] not in ("", "#")):
+        name, _, key, options = [*fields, "none", "none", "none"][:4]
+        if key in ("none", "-") and not re.search("initramfs|noauto|nofail|tpm2-device|keyscript", options):
+            raise FleetError(
+                f"{name} asks for a passphrase at boot, which nobody could see without the console's GPU. "
+                f"Add the option initramfs to its line in {CRYPTTAB}, or name another GPU."
+            )
 
 
 def extended_cmdline(text: str, options: list[str]) -> str:
@@ -66,10 +93,16 @@ def extended_cmdline(text: str, options: list[str]) -> str:
     return f"{' '.join([first.rstrip(), *options])}\n{rest}" if options else text
 
 
-def vfio_files(functions: list[PciDevice]) -> dict[Path, str]:
-    lines = "".join(f"bind {item.address} 0x{item.vendor}:0x{item.device}\n" for item in functions)
+def vfio_files(functions: list[PciDevice], consoles: list[PciDevice]) -> dict[Path, str]:
+    """`consoles` are those of the functions that belong to the console's card."""
+
+    def binder(devices: list[PciDevice]) -> str:
+        lines = "".join(f"bind {item.address} 0x{item.vendor}:0x{item.device}\n" for item in devices)
+        return f"{SCRIPT}{BIND if lines else ''}{lines}exit 0\n"
+
     return {
         MODULES: NOTICE + "".join(f"{name}\n" for name in VFIO_MODULES),
         HOOK: f"{SCRIPT}. /usr/share/initramfs-tools/hook-functions\nmanual_add_modules {' '.join(VFIO_MODULES)}\n",
-        BINDER: f"{SCRIPT}{BIND}{lines}exit 0\n",
+        BINDER: binder([item for item in functions if item not in consoles]),
+        CONSOLE_BINDER: binder(consoles),
     }

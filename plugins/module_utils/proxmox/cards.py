@@ -24,6 +24,7 @@ IDLE_HOLDERS = ("nvidia-persiste",)  # the kernel keeps 15 letters of a name
 class Bus:
     devices: list[PciDevice]
     users: dict[str, list[str]] = field(default_factory=dict)  # the host's processes, by card
+    subsystems: dict[str, str] = field(default_factory=dict)  # as in 1462:3881, by address
 
     def functions(self, *cards: str) -> list[PciDevice]:
         return [device for device in self.devices if card_of(device.address) in cards]
@@ -75,7 +76,15 @@ def look(cards: list[str]) -> Bus:
             for opened in (process / "fd").iterdir() if name not in IDLE_HOLDERS else ():
                 with contextlib.suppress(OSError, KeyError):
                     users.setdefault(nodes[str(opened.readlink())], set()).add(f"{name} (process {process.name})")
-    return Bus(devices, {card: sorted(names) for card, names in users.items()})
+    return Bus(devices, {card: sorted(names) for card, names in users.items()}, _subsystems(devices))
+
+
+def _subsystems(devices: list[PciDevice]) -> dict[str, str]:
+    def ids(address: str) -> list[str]:
+        paths = (Path("/sys/bus/pci/devices", address, f"subsystem_{part}") for part in ("vendor", "device"))
+        return [files.read(path).strip().removeprefix("0x") for path in paths]
+
+    return {device.address: ":".join(found) for device in devices if all(found := ids(device.address))}
 
 
 def _device_files(address: str) -> list[str]:

@@ -19,8 +19,9 @@ class Host:
     bus: cards.Bus
     cpus: set[int]
     numa_cpus: dict[int, str]
-    numa_memory: dict[int, int]  # this and the next in MiB
+    numa_memory: dict[int, int]  # this and the next two in MiB
     available: int
+    total: int  # without the part of ZFS's cache that it never gives back
 
 
 def look(gpus: list[str]) -> Host:
@@ -35,6 +36,7 @@ def look(gpus: list[str]) -> Host:
         numa_cpus,
         {number: _figure("MemTotal:", files.read(path / "meminfo")) >> 10 for number, path in nodes.items()},
         (_figure("MemAvailable:", files.read(Path("/proc/meminfo"))) >> 10) + cache,
+        (_figure("MemTotal:", files.read(Path("/proc/meminfo"))) >> 10) - (_figure(r"^c_min\s+\d+", arc) >> 20),
     )
 
 

@@ -42,7 +42,13 @@ def prepare(want: Hypervisor, check_mode: bool) -> Outcome:
         regroups = any(item.startswith("pcie_acs_override") for item in set(want.kernel_options) - set(running.split()))
         bus.require_free(want.gpus, want.allow_console_gpu, judges_groups=not regroups)
         loader = boot.loader(_efi_entries(), running)
-        contents = {**_kernel_file(loader, want), **boot.vfio_files(bus.functions(*want.gpus))}
+        consoles = bus.functions(*(card for card in want.gpus if bus.gpu(card).is_console))
+        if any(item.is_console and item.driver != cards.VFIO for item in consoles):
+            boot.require_no_late_prompt(files.read(boot.CRYPTTAB))
+        contents = {
+            **_kernel_file(loader, want, bool(consoles)),
+            **boot.vfio_files(bus.functions(*want.gpus), consoles),
+        }
         edits = {path: text for path, text in contents.items() if files.read(path) != text}
         shown = {str(path): [files.read(path), text] for path, text in edits.items()}
         digest = records.digest([*contents.values(), want.kernel_options])
@@ -98,11 +104,12 @@ def _efi_entries() -> str:
         return ""
 
 
-def _kernel_file(loader: str, want: Hypervisor) -> dict[Path, str]:
+def _kernel_file(loader: str, want: Hypervisor, loses_console: bool) -> dict[Path, str]:
     is_intel = "GenuineIntel" in files.read(Path("/proc/cpuinfo"))
     if loader == "grub":
         present = commands.run(["sh", "-c", GRUB_OPTIONS, boot.GRUB]).split()
-        return {boot.GRUB: boot.grub_snippet(boot.lacking(present, is_intel, want.kernel_options))}
+        options = [*boot.kept_mode(files.read(boot.GRUB), [*present, *want.kernel_options]), *want.kernel_options]
+        return {boot.GRUB: boot.grub_snippet(boot.lacking(present, is_intel, options), loses_console)}
     text = files.read(boot.CMDLINE)
     options = boot.lacking(text.partition("\n")[0].split(), is_intel, want.kernel_options)
     return {boot.CMDLINE: boot.extended_cmdline(text, options)}

@@ -11,7 +11,7 @@ from ..errors import FleetError, caution, redact
 from ..node import commands, files
 from ..node.layout import Node
 from ..runtimes import download
-from . import host, hypervisor, pve, values
+from . import host, host_keys, hypervisor, pve, values
 from .plan import Order, Plan, make
 from .wanted import Vm
 
@@ -32,6 +32,9 @@ def work(node: Node, request: records.Data, progress: Progress) -> None:
         plan = plan_for(order)
         image = _image(node, vm, progress) if plan.storage else None
         progress("configuring")
+        pve.write_mappings(plan.mappings)
+        if plan.vendor_data:
+            host_keys.keep(vm.id, plan.guest.coming, plan.vendor_data)
         pve.configure("set" if plan.guest.current else "create", vm.id, plan.settings)
         if image:
             progress("importing the image")
@@ -44,6 +47,7 @@ def work(node: Node, request: records.Data, progress: Progress) -> None:
         if plan.starts:
             progress("starting")
             _start(vm, plan)
+            host_keys.release(vm.id, plan.guest.coming, plan.vendor_data)
 
 
 def _image(node: Node, vm: Vm, progress: Progress) -> Path:

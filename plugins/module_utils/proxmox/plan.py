@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from .. import wording
 from ..errors import FleetError, caution
 from . import host as hosts
-from . import shape, values
+from . import host_keys, room, shape, values
+from .mappings import Mapper
 from .pve import Guest, Pve
 from .values import TAG, Config
 from .wanted import Vm
@@ -20,7 +21,6 @@ NEW = {
     **{"onboot": "1", "tags": TAG, "ciupgrade": "0"},
 }
 CORES, MEMORY, DISK, STORAGE, BRIDGE = 8, 32 << 10, 200 << 10, "local-lvm", "vmbr0"
-HOST_RESERVE = 2 << 10  # MiB
 JUST_STARTED = 900  # seconds
 
 
@@ -45,6 +45,8 @@ class Plan:
     size: int = 0  # MiB to grow it to
     restarts: bool = False
     due: list[str] = field(default_factory=list)  # the keys that a start brings into effect, pending ones too
+    mappings: dict[str, list[str]] = field(default_factory=dict)  # to write, each with its entries
+    vendor_data: str = ""  # the volume of the snippet that keeps its host keys
     before: str = ""
     after: str = ""
 
@@ -54,7 +56,7 @@ class Plan:
 
     @property
     def changes(self) -> bool:
-        return self.starts or bool(self.settings or self.size)
+        return self.starts or bool(self.settings or self.size or self.mappings)
 
     @property
     def boots(self) -> bool:
@@ -62,48 +64,74 @@ class Plan:
 
 
 def make(order: Order, pve: Pve, host: hosts.Host, is_prediction: bool = False) -> Plan:
-    vm, guest = order.vm, pve.guest(order.vm.id) or Guest()
+    vm, actual = order.vm, pve.guest(order.vm.id) or Guest()
+    _require_same(vm, actual.coming or {"name": vm.name})
+    # A mapping in place of an address gives the guest the same device, so that change needs no restart.
+    mapper = Mapper(vm, pve, host.bus)
+    guest = replace(actual, current=mapper.secured(actual.current), coming=mapper.secured(actual.coming))
+    mapped = {key: guest.coming[key] for key in _differing(actual.coming, guest.coming)}
     base = guest.coming or {**NEW, "name": vm.name}
-    _require_same(vm, base)
     is_ours = values.is_tagged(base)
     is_new = is_ours and not values.disks(base) and "unused0" not in base
     if not guest.coming:
         pve.require_unused(vm.id)
     vm = _completed(order, pve, host) if is_new else _adopted(vm, base)
-    new = shape.wanted(vm, base, host, pve.passed(base))
+
+    def wanted(config: Config) -> Config:
+        return mapper.secured(shape.wanted(vm, config, host, pve.passed(config)))
+
+    new = wanted(base)
     settings = {key: new.get(key) for key in _differing(guest.coming, new)}
     _require_consistent(vm, new, settings)
     # A pending change of ours is already set, and still needs the restart. The owner's other ones ask for none.
-    by_itself = shape.wanted(vm, guest.current, host, pve.passed(guest.current)) if guest.is_running else new
-    unsettled = {*settings, *_differing(guest.current, by_itself)}
+    unsettled = {*settings, *_differing(guest.current, wanted(guest.current) if guest.is_running else new)}
     due = sorted(key for key in _differing(guest.current, new) if key in unsettled)
     if guest.is_running and due and not order.allow_restart:
         caution(f"VM {vm.id} has to restart for changes to {', '.join(due)}. Pass -e vllm_allow_vm_restart=true.")
-        settings, due = {}, []
-    disk, size = ("scsi0", vm.disk or 0) if is_new else _growth(vm, base, is_ours and not guest.is_running)
-    undone = [key for key in settings if key not in due]  # pending changes that go against the inventory
-    before = values.shown(guest.current, due) + values.shown(guest.coming, undone)
-    after = values.shown(new, due) + values.shown(new, undone)
-    if size:
-        before += "" if is_new else f"disk {disk}: {values.disk_size(base, disk)} MiB\n"
-        after += f"disk {disk}: {size} MiB{f' on {vm.storage}, from the image' if is_new else ''}\n"
-    plan = Plan(guest, is_ours, settings, vm.storage if is_new else "", disk, size, guest.is_running and bool(due))
-    if plan.changes and "lock" in base:
-        raise FleetError(f"VM {vm.id} is locked ({base['lock']}). Wait, or if nothing works on it: qm unlock {vm.id}")
+        settings, due, new = {}, [], base
+    disk, size = ("scsi0", vm.disk or 0) if is_new else _growth(vm, base, pve, is_ours and not guest.is_running)
+    plan = Plan(guest, is_ours, settings, vm.storage if is_new else "", disk, size, guest.is_running and bool(due), due)
+    if "lock" in base:
+        if plan.changes:
+            raise FleetError(
+                f"VM {vm.id} is locked ({base['lock']}). Wait, or if nothing works on it: qm unlock {vm.id}"
+            )
+        return plan  # as during a backup. A later run maps its GPUs.
     if plan.restarts and pve.is_highly_available(vm.id):
         raise FleetError(
             f"VM {vm.id} has to restart, but is managed by HA, which powers off a guest that is slow to shut down. "
             f"Run `ha-manager set vm:{vm.id} --state ignored` first, and set it to started afterwards."
         )
     if plan.starts:
-        _require_room(order, guest, new, pve, host, is_prediction)
-        before += f"state: {'running' if guest.is_running else 'stopped' if guest.current else 'absent'}\n"
-        after += f"state: {'restarted' if plan.restarts else 'running'}\n"
+        mapper.require_no_stray(actual.coming, new)
+        _require_hardware(order, new, pve, host, is_prediction)
+        room.require_memory(vm, guest, new, pve, host, is_new)
     if plan.restarts and (others := set(_differing(guest.current, guest.coming)) - set(due)):
         caution(f"The restart also applies VM {vm.id}'s pending changes to {', '.join(sorted(others))}.")
     if not is_new and set(settings) & set(shape.CLOUD_INIT):
-        caution(f"cloud-init takes VM {vm.id} for a new machine after this change, and gives it new SSH host keys.")
-    return replace(plan, due=due, before=before, after=after)
+        _require_reachable(order, base, new)
+        plan = replace(plan, vendor_data=host_keys.volume_for(vm.id, base, pve))
+    used = {
+        values.properties(config, key).get("mapping")
+        for config in (guest.current, base, new)
+        for key in values.devices(config)
+    }
+    mappings = {name: entries for name, entries in mapper.unwritten.items() if name in used}
+    return _described(replace(plan, settings={**mapped, **settings}, mappings=mappings), actual, new)
+
+
+def _described(plan: Plan, actual: Guest, new: Config) -> Plan:
+    others = [key for key in plan.settings if key not in plan.due]
+    before = values.shown(actual.current, plan.due) + values.shown(actual.coming, others)
+    after = values.shown(new, plan.due) + values.shown(new, others)
+    after += "".join(f"mapping {name}: {entries[-1]}\n" for name, entries in plan.mappings.items())
+    if plan.size:
+        before += "" if plan.storage else f"disk {plan.disk}: {values.disk_size(actual.coming, plan.disk)} MiB\n"
+        after += f"disk {plan.disk}: {plan.size} MiB{f' on {plan.storage}, from the image' if plan.storage else ''}\n"
+    if plan.starts:
+        before += f"state: {'running' if actual.is_running else 'stopped' if actual.current else 'absent'}\n"
+        after += f"state: {'restarted' if plan.restarts else 'running'}\n"
+    return replace(plan, before=before, after=after)
 
 
 def _differing(old: Config, new: Config) -> list[str]:
@@ -137,16 +165,15 @@ def _require_consistent(vm: Vm, new: Config, changed: Collection[str]) -> None:
 def _completed(order: Order, pve: Pve, host: hosts.Host) -> Vm:
     """With a default for all that a new VM needs."""
     vm = order.vm
-    vm = replace(vm, cores=vm.cores or min(CORES, len(host.cpus)), memory=vm.memory or MEMORY, disk=vm.disk or DISK)
+    vm = replace(vm, cores=vm.cores or min(CORES, len(host.cpus)), memory=vm.memory or MEMORY)
     vm = replace(vm, storage=vm.storage or STORAGE, bridge=vm.bridge or BRIDGE)
     vm = replace(vm, user=vm.user or order.user, ssh_keys=vm.ssh_keys or order.ssh_keys)
     if lacking := [name for name in ("image", "user", "ssh_keys") if not getattr(vm, name)]:
         raise FleetError(f"VM {vm.id} has to be created, which needs proxmox_vm_{lacking[0]}.")
-    if vm.storage not in (free := pve.storages()):
-        known = wording.listed(list(free)) or "none"
+    if vm.storage not in pve.storages:
+        known = wording.listed(list(pve.storages)) or "none"
         raise FleetError(f"proxmox_vm_storage: {vm.storage} takes no disks on the hypervisor. These do: {known}.")
-    if free[vm.storage] >> 20 < (vm.disk or 0):
-        caution(f"{vm.storage} has only {wording.size(free[vm.storage])} free, less than VM {vm.id}'s disk can hold.")
+    vm = replace(vm, disk=room.disk_size(vm, pve, vm.storage, 0, DISK))
     subnets, gateway = hosts.bridge_network(vm.bridge)
     address = (vm.address or order.address).partition("/")[0]
     if not re.fullmatch(r"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.(?!$)|$)){4}", address):
@@ -181,17 +208,18 @@ def _adopted(vm: Vm, config: Config) -> Vm:
     return vm
 
 
-def _growth(vm: Vm, config: Config, may_be_unfinished: bool) -> tuple[str, int]:
+def _growth(vm: Vm, config: Config, pve: Pve, may_be_unfinished: bool) -> tuple[str, int]:
     disk = next(iter(values.disks(config)), "")
     has = values.disk_size(config, disk)
-    if may_be_unfinished and not vm.disk and 0 < has < 10 << 10:  # still of the image's size
-        return disk, DISK
+    is_bare = may_be_unfinished and not vm.disk and has < 10 << 10  # still of the image's size
+    if has and (is_bare or has < (vm.disk or 0)):
+        return disk, room.disk_size(vm, pve, values.properties(config, disk)["file"].partition(":")[0], has, DISK)
     if vm.disk and has >> 10 > (vm.disk >> 10) + 1:  # storages round up
         caution(f"VM {vm.id}'s disk stays at {has >> 10}G, because a disk is never shrunk. Raise proxmox_vm_disk.")
-    return disk, vm.disk if vm.disk and 0 < has < vm.disk else 0
+    return disk, 0
 
 
-def _require_room(order: Order, guest: Guest, new: Config, pve: Pve, host: hosts.Host, is_prediction: bool) -> None:
+def _require_hardware(order: Order, new: Config, pve: Pve, host: hosts.Host, is_prediction: bool) -> None:
     vm = order.vm
     if vm.gpus:
         holders = pve.holders(vm.id)
@@ -202,9 +230,12 @@ def _require_room(order: Order, guest: Guest, new: Config, pve: Pve, host: hosts
             raise FleetError("The hypervisor's IOMMU is off. Apply the role proxmox_host, and reboot it.")
     if values.cores(new) > len(host.cpus):
         raise FleetError(f"proxmox_vm_cores: the hypervisor has only {len(host.cpus)} CPUs.")
-    room = host.available + (values.memory(guest.current) if guest.is_running else 0) - HOST_RESERVE
-    if values.memory(new) > room and "hugepages" not in new:
+
+
+def _require_reachable(order: Order, old: Config, new: Config) -> None:
+    was, will_be = (values.properties(config, "ipconfig0").get("ip", "").partition("/")[0] for config in (old, new))
+    if order.address and order.address == was != will_be:
         raise FleetError(
-            f"VM {vm.id} takes all of its {values.memory(new)} MiB at its start, and the hypervisor can spare "
-            f"{max(room, 0)} MiB. Lower proxmox_vm_memory, or stop other guests."
+            f"VM {order.vm.id} would move to {will_be}, while Ansible reaches it at {was}. "
+            "Change ansible_host together with proxmox_vm_address."
         )

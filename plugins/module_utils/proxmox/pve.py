@@ -20,6 +20,7 @@ from . import values
 from .values import Config
 from .wanted import card_of
 
+MAPPINGS = "/cluster/mapping/pci"
 RESERVATIONS = Path("/run/qemu-server/pci-id-reservations")
 
 
@@ -70,23 +71,28 @@ class Pve:
         listed = self.get("/cluster/resources", "--type", "vm")
         return any(int(item["vmid"]) == vmid and item.get("hastate", "ignored") != "ignored" for item in listed)
 
-    def storages(self) -> dict[str, int]:
-        """Those that take disks, with their free bytes."""
+    @cached_property
+    def storages(self) -> dict[str, dict[str, Any]]:
+        """Those that take disks."""
         rows = self.get(f"/nodes/{self.node}/storage", "--content", "images")
-        return {row["storage"]: int(row.get("avail", 0)) for row in rows if row.get("active")}
+        return {row["storage"]: row for row in rows if row.get("active")}
+
+    @cached_property
+    def mapping_entries(self) -> dict[str, list[str]]:
+        return {row["id"]: row.get("map", []) for row in self.get(MAPPINGS)}
 
     @cached_property
     def mappings(self) -> dict[str, list[str]]:
         """The paths on this node from which each resource mapping picks one."""
         found = {}
-        for row in self.get("/cluster/mapping/pci"):
-            entries = (values.properties({"map": entry}, "map") for entry in row.get("map", []))
-            found[row["id"]] = [entry["path"] for entry in entries if entry["node"] == self.node]
+        for name, texts in self.mapping_entries.items():
+            entries = (values.properties({"map": text}, "map") for text in texts)
+            found[name] = [entry["path"] for entry in entries if entry["node"] == self.node]
         return found
 
     def passed(self, config: Mapping[str, str]) -> dict[str, list[str]]:
         """What each hostpci key may stand for."""
-        entries = {key: values.properties(config, key) for key in config if re.fullmatch(r"hostpci\d+", key)}
+        entries = {key: values.properties(config, key) for key in values.devices(config)}
         return {
             key: self.mappings.get(entry["mapping"], []) if "mapping" in entry else [entry["host"]]
             for key, entry in entries.items()
@@ -106,6 +112,13 @@ class Pve:
 
 def qm(*words: object) -> None:
     commands.run(["qm", *map(str, words)], timeout=3600)
+
+
+def write_mappings(mappings: Mapping[str, list[str]]) -> None:
+    known = Pve().mapping_entries if mappings else {}
+    for name, entries in mappings.items():
+        verb = ["set", f"{MAPPINGS}/{name}"] if name in known else ["create", MAPPINGS, "--id", name]
+        commands.run(["pvesh", *verb, *(word for entry in entries for word in ("--map", entry))])
 
 
 def configure(verb: str, vmid: int, settings: Mapping[str, str | None]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from ..errors import FleetError, caution
 from ..hardware import pci
-from . import values
+from . import mappings, values
 from .host import Host
 from .values import Config
 from .wanted import MOST_DEVICES, Vm, card_of
@@ -51,7 +51,10 @@ def is_q35(config: Config) -> bool:
 
 
 def _gpus(vm: Vm, new: Config, host: Host, passed: Mapping[str, list[str]]) -> list[str]:
-    """Each card keeps its key, and with that its place in the guest. Returns the keys."""
+    """Each card keeps its key, and with that its place in the guest. Returns the keys.
+
+    The addresses that this writes become mappings afterwards.
+    """
     gpus, keys = vm.gpus or [], dict[str, str]()
     nvidia = {card_of(item.address) for item in host.bus.devices if pci.is_gpu(item)}
     for key, paths in sorted(passed.items()):
@@ -63,7 +66,7 @@ def _gpus(vm: Vm, new: Config, host: Host, passed: Mapping[str, list[str]]) -> l
             continue
         if cards and set(cards) <= set(gpus) and (free := [card for card in cards if card not in keys]):
             keys[free[0]] = key
-        elif set(cards) & nvidia:
+        elif set(cards) & nvidia or mappings.is_ours(new, key):
             del new[key]
     for card in gpus:
         changes: dict[str, str | None] = {}

@@ -60,6 +60,10 @@ def cores(config: Mapping[str, str]) -> int:
     return int(config.get("cores", 1)) * int(config.get("sockets", 1))
 
 
+def devices(config: Mapping[str, str]) -> list[str]:
+    return [key for key in config if re.fullmatch(r"hostpci\d+", key)]
+
+
 def disks(config: Mapping[str, str]) -> list[str]:
     """The one that boots comes first."""
     order = [*properties(config, "boot").get("order", "").split(";"), config.get("bootdisk", ""), *sorted(config)]

@@ -1,4 +1,8 @@
-"""qm and pvesh over a state of plain data. The behaviour follows proxmox/qemu-server src/PVE/API2/Qemu.pm."""
+"""qm, pvesh and pvesm over a state of plain data.
+
+The behaviour follows proxmox/qemu-server (API2/Qemu.pm, QemuServer/PCI.pm, QemuServer/Cloudinit.pm), pve-guest-common
+(Mapping/PCI.pm), pve-manager (API2/Cluster/Mapping/PCI.pm) and pve-storage (Storage/LvmThinPlugin.pm).
+"""
 
 import json
 import re
@@ -8,21 +12,32 @@ from pathlib import Path
 
 from .schema import Rejected, parse
 
-AT_ONCE = ("name", "onboot", "tags", "description", "lock", "ciuser", "sshkeys", "ipconfig0", "nameserver")
+CLOUD_INIT = ("name", "ciuser", "sshkeys", "ipconfig0", "nameserver")
+AT_ONCE = (*CLOUD_INIT, "cicustom", "onboot", "tags", "description", "lock")
+MAPPINGS = "/cluster/mapping/pci"
 IMAGE_MIB = 3072
 
 
 def empty(node):
-    """`faults` maps a pattern of qm's words to the complaint that the next such call fails with."""
-    return {"node": node, "vms": {}, "mappings": [], "elsewhere": [], "volumes": [], "calls": [], "faults": {}}
+    """`faults` maps a pattern of qm's words to the complaint that the next such call fails with.
+
+    `pci` has each function's id, subsystem-id and iommugroup, by its address.
+    """
+    lists = {name: [] for name in ("mappings", "elsewhere", "volumes", "calls", "containers")}
+    pool = {"total": 900 << 30, "used": 0}
+    return {"node": node, "vms": {}, **lists, "faults": {}, "pci": {}, "pool": pool, "local": "/var/lib/vz"}
+
+
+def mib(text):
+    return int(text[:-1]) << (10 if text[-1] == "G" else 0)
 
 
 def spelt(first, properties):
     return ",".join([first, *(f"{name}={value}" for name, value in sorted(properties.items()))])
 
 
-def size(mib):
-    return f"{mib >> 10}G" if mib % 1024 == 0 else f"{mib}M"
+def size(count):
+    return f"{count >> 10}G" if count % 1024 == 0 else f"{count}M"
 
 
 class Api:
@@ -31,11 +46,14 @@ class Api:
         self.state, self.vms, self.power = state, state["vms"], power
 
     def pvesh(self, verb, path, *options):
+        if verb in ("create", "set") and path.startswith(MAPPINGS):
+            return self._map(verb, path.removeprefix(MAPPINGS).lstrip("/"), options)
         if verb != "get" or options[-2:] != ("--output-format", "json"):
-            raise Rejected("The stand-in answers only `get`, and only in JSON.")
+            raise Rejected("The stand-in answers only in JSON.")
         node = self.state["node"]
         listed = [
             {"vmid": int(vmid), "name": vm["config"].get("name", f"VM {vmid}"), "status": vm["status"], "uptime": 5000}
+            | {key: vm["config"][key] for key in ("tags",) if key in vm["config"]}
             for vmid, vm in self.vms.items()
         ]
         match path.removeprefix(f"/nodes/{node}/").split("/"), options[:-2]:
@@ -43,8 +61,19 @@ class Api:
                 answer = listed
             case ["qemu", vmid, "pending"], ():
                 answer = self._rows(self._vm(vmid))
-            case ["storage"], ("--content", "images"):
-                answer = [{"storage": "local-lvm", "type": "lvmthin", "active": 1, "avail": 900 << 30}]
+            case ["lxc"], ():
+                answer = self.state["containers"]
+            case ["storage"], ("--content", "images") | () as only:
+                pool = {**self.state["pool"], "avail": self.state["pool"]["total"] - self.state["pool"]["used"]}
+                answer = [{"storage": "local-lvm", "type": "lvmthin", "content": "rootdir,images", "active": 1, **pool}]
+                answer += [] if only else [{"storage": "local", "type": "dir", "content": "iso,backup", "active": 1}]
+            case ["storage", "local-lvm", "content"], ():
+                answer = [
+                    {"volid": found[1], "content": "images", "vmid": int(vmid), "size": mib(found[2]) << 20}
+                    for vmid, vm in self.vms.items()
+                    for text in vm["config"].values()
+                    if (found := re.match(r"(local-lvm:[^,]+).*size=(\w+)", text))
+                ]
             case ["", "cluster", "resources"], ("--type", "vm"):
                 answer = [
                     *({**vm, "id": f"qemu/{vm['vmid']}", "node": node} for vm in listed),
@@ -55,6 +84,49 @@ class Api:
             case _:
                 raise Rejected(f"No 'get' handler defined for '{path}'")
         return json.dumps(answer)
+
+    def pvesm(self, verb, volume):
+        if verb != "path" or not volume.startswith("local:snippets/"):
+            raise Rejected(f"unable to parse volume ID '{volume}'")
+        return f"{self.state['local']}/{volume.removeprefix('local:')}\n"
+
+    def _map(self, verb, name, options):
+        if verb == "create" and options[0] == "--id":
+            name, options = options[1], options[2:]
+        entries = list(options[1::2])
+        if set(options[::2]) != {"--map"} or not re.fullmatch(r"(?i)[a-z][a-z0-9_-]+", name):
+            raise Rejected("400 Parameter verification failed.")
+        if any({"node", "id", "path"} - set(parse("map", entry)) for entry in entries):
+            raise Rejected("400 Parameter verification failed.\nmap: property is missing and it is not optional")
+        others = [row for row in self.state["mappings"] if row["id"] != name]
+        if (others == self.state["mappings"]) != (verb == "create"):
+            raise Rejected(f"pci ID '{name}' {'already defined' if verb == 'create' else 'does not exist'}")
+        self.state["mappings"] = [*others, {"id": name, "map": entries}]
+        return ""
+
+    def _paths(self, device):
+        """A bare address is taken as it is. A mapping has to fit the hardware."""
+        if "host" in device:
+            return device["host"].split(";")
+        rows = (row for row in self.state["mappings"] if row["id"] == device["mapping"])
+        entries = [parse("map", text) for row in rows for text in row["map"]]
+        if not (entries := [entry for entry in entries if entry["node"] == self.state["node"]]):
+            raise Rejected(f"PCI device mapping not found for '{device['mapping']}'")
+        for entry in entries:
+            for path in entry["path"].split(";"):
+                found = self.state["pci"].get(path if "." in path else f"{path}.0", {})
+                if any(entry.get(key) != found.get(key) for key in ("id", "subsystem-id", "iommugroup")):
+                    raise Rejected("PCI device mapping invalid (hardware probably changed)")
+        return entries[0]["path"].split(";")
+
+    def _run_cloud_init(self, vm):
+        """`host_keys` counts the sets of keys that the guest has had."""
+        vendor = parse("cicustom", vm["config"]["cicustom"]).get("vendor") if "cicustom" in vm["config"] else None
+        keeps = vendor and "ssh_deletekeys: false" in Path(self.pvesm("path", vendor).strip()).read_text()
+        instance = [vm["config"].get(key) for key in CLOUD_INIT]
+        if instance != vm.get("instance") and not keeps:
+            vm["host_keys"] = vm.get("host_keys", 0) + 1
+        vm["instance"] = instance
 
     def qm(self, *words):
         self.state["calls"].append(" ".join(words))
@@ -71,7 +143,7 @@ class Api:
             case ("disk", "resize", vmid, disk, wanted) if re.fullmatch(r"\d+[MG]", wanted):
                 config = self._unlocked(vmid)["config"]
                 drive = parse(disk, config[disk])
-                old, new = (int(text[:-1]) << (10 if text[-1] == "G" else 0) for text in (drive["size"], wanted))
+                old, new = mib(drive["size"]), mib(wanted)
                 if new < old:
                     raise Rejected("shrinking disks is not supported")
                 config[disk] = spelt(drive.pop("file"), {**drive, "size": size(new)})
@@ -155,11 +227,13 @@ class Api:
                 raise Rejected("Either 'host' or 'mapping' must be set.")
             if device.get("pcie") == "1" and "q35" not in config.get("machine", ""):
                 raise Rejected("q35 machine model is not enabled")
-        names = [key if "." in device.get("host", ".") else f"{key}.0" for key, device in devices.items()]
+        paths = {key: self._paths(device) for key, device in devices.items()}
+        names = [key if len(found) == 1 and "." in found[0] else f"{key}.0" for key, found in paths.items()]
         for word in shlex.split(config.get("args", "")):
             if word.startswith("device.") and word.split(".")[1] not in names:
                 raise Rejected(f'kvm: -set {word}: there is no device "{word.split(".")[1]}" defined')
         if "numa0" in config and parse("numa0", config["numa0"])["memory"] != config["memory"]:
             raise Rejected("total memory for NUMA nodes must be equal to vm static memory")
-        vm["status"] = "running"
-        self.power(vmid, config)
+        vm.update(status="running", taken=sorted(path for found in paths.values() for path in found))
+        self._run_cloud_init(vm)
+        self.power(vmid, {**config, "host_keys": vm.get("host_keys", 0)})

@@ -12,12 +12,12 @@ COMMAND = f"#!/bin/sh\nuntil [ -e {DONE} ]; do sleep 0.2; done\necho 'status: do
 ACCOUNT = """
 id "$0" || useradd --create-home "$0"
 mkdir -p "/home/$0/.ssh"; printf %s "$1" >"/home/$0/.ssh/authorized_keys"
-rm /etc/ssh/ssh_host_*; ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key
 """
+HOST_KEYS = "rm /etc/ssh/ssh_host_*; ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key"
 
 Path("/usr/local/bin/cloud-init").write_text(COMMAND)
 Path("/usr/local/bin/cloud-init").chmod(0o755)
-instance = None
+host_keys = 0
 with socket.create_server(("", 7070)) as server:
     while True:
         line, _ = server.accept()
@@ -27,8 +27,9 @@ with socket.create_server(("", 7070)) as server:
         if config:
             time.sleep(2)
             login = config["ciuser"], urllib.parse.unquote(config["sshkeys"])
-            if instance != (instance := login):
-                subprocess.run(["sh", "-ec", ACCOUNT, *login], check=True)
+            subprocess.run(["sh", "-ec", ACCOUNT, *login], check=True)
+            if host_keys != (host_keys := config["host_keys"]):
+                subprocess.run(["sh", "-ec", HOST_KEYS], check=True)
             subprocess.run(["systemctl", "start", "ssh"], check=True)
             time.sleep(4)  # a run that does not wait finds no sudo
             Path("/etc/sudoers.d/90-cloud-init-users").write_text(f"{login[0]} ALL=(ALL) NOPASSWD:ALL\n")

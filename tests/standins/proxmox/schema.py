@@ -1,7 +1,8 @@
 """What Proxmox VE's API accepts in a VM's configuration, for the keys that the tests meet.
 
 Sources: proxmox/pve-docs generated/qm.conf.5-opts.adoc and qm.1-synopsis.adoc at 2748240, which are generated from the
-API schema, and proxmox/qemu-server src/PVE/QemuServer/PCI.pm. A text is a pattern and a range holds whole numbers. A
+API schema, proxmox/qemu-server src/PVE/QemuServer/PCI.pm and proxmox/pve-guest-common src/PVE/Mapping/PCI.pm.
+A text is a pattern and a range holds whole numbers. A
 dict is a property string, whose first property may go without its name.
 """
 
@@ -22,6 +23,7 @@ KEYS = {
     "balloon": range(MANY),
     "bios": "ovmf|seabios",
     "boot": {"legacy": "[acdn]{1,4}", "order": r"[a-z]+\d+(;[a-z]+\d+)*"},
+    "cicustom": dict.fromkeys(("meta", "network", "user", "vendor"), r"[\w.-]+:snippets/[^,]+"),
     "ciupgrade": BOOLEAN,
     "ciuser": r".*",
     "cores": range(1, MANY),
@@ -40,6 +42,10 @@ KEYS = {
     "ide[0-3]": DRIVE,
     r"ipconfig([12]?\d|3[01])": {"ip": rf"dhcp|{IPV4}/\d\d?", "gw": IPV4, "ip6": r".+", "gw6": r".+"},
     "lock": "backup|clone|create|import|migrate|rollback|snapshot|snapshot-delete|suspended|suspending",
+    "map": {  # no key of a VM: an entry of a resource mapping
+        **{"node": LABEL, "path": f"{PCI}(;{PCI})*", "iommugroup": range(MANY)},
+        **dict.fromkeys(("id", "subsystem-id"), "[0-9A-Fa-f]{4}:[0-9A-Fa-f]{4}"),
+    },
     "machine": {"type": r"pc|q35|pc-(i440fx|q35)-\d+(\.\d+)+(\+pve\d+)?", "viommu": "intel|virtio"},
     "memory": {"current": range(16, MANY)},
     "name": rf"({LABEL}\.)*{LABEL}",

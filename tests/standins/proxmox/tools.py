@@ -38,29 +38,43 @@ def boot(state, api):
     state["boots"] += 1
     machine = json.loads(MACHINE.read_text())
     is_on = "intel_iommu=on" in state["cmdline"].split()
-    MACHINE.write_text(json.dumps({**machine, "cmdline": state["cmdline"], "iommu": "passthrough" if is_on else "off"}))
+    MACHINE.write_text(json.dumps({**machine, "cmdline": state["cmdline"], "iommu": "translated" if is_on else "off"}))
     subprocess.run(["/opt/standin/machine.py", "refresh"], check=True)
     (SYS / "bus/pci/drivers/vfio-pci").mkdir(parents=True)
     for address in state["bound"] if is_on else []:
         link = SYS / "bus/pci/devices" / address / "driver"
         link.unlink(missing_ok=True)
         link.symlink_to(SYS / "bus/pci/drivers/vfio-pci")
+    state["pci"] = devices()
     for vmid, vm in state["vms"].items():
         vm["status"] = "stopped"
         if vm["config"].get("onboot") == "1":
             api.qm("start", vmid)
 
 
+def devices():
+    def ids(folder, prefix):
+        paths = [folder / f"{prefix}{part}" for part in ("vendor", "device")]
+        return ":".join(path.read_text().strip()[2:] for path in paths) if paths[0].exists() else None
+
+    return {
+        folder.name: {"id": ids(folder, ""), "subsystem-id": ids(folder, "subsystem_")}
+        | {"iommugroup": (folder / "iommu_group").resolve().name}
+        for folder in SYS.glob("bus/pci/devices/*")
+    }
+
+
 def run(state, name, words):
+    state["pci"] = devices()
     api = Api(state, lambda vmid, config: power(state, vmid, config))
     match name, words:
-        case "qm" | "pvesh", _:
+        case "qm" | "pvesh" | "pvesm", _:
             print(getattr(api, name)(*words))
         case "efibootmgr", ["-v"]:
             print(f"BootCurrent: 000{list(LOADERS).index(state['loader'])}")
             print(*(f"Boot000{number}* {entry}" for number, entry in enumerate(LOADERS.values())), sep="\n")
         case "update-initramfs", ["-u", "-k", "all"]:
-            scripts = "".join(path.read_text() for path in Path("/etc/initramfs-tools/scripts/init-top").iterdir())
+            scripts = "".join(path.read_text() for path in sorted(Path("/etc/initramfs-tools/scripts").glob("*/*")))
             state["bound"] = re.findall(r"^bind (\S+)", scripts, re.MULTILINE)
         case "update-grub", []:
             if state["loader"] == "grub":

@@ -10,17 +10,23 @@ GOOD = {"cpu": "phys-bits=43,cputype=host", "balloon": "0", "args": f"{WINDOW}26
 GOOD |= {"hostpci0": "pcie=on,host=02:00", "hostpci3": f"{A}.0;{A}.1,pcie=1,rombar=0"}
 
 
+def add_mapped(world, **config):
+    world.add(**{**GOOD, **config})
+    world.converge()
+    world.reboot()
+
+
 def test_another_spelling_is_no_difference(world):
-    world.add(**GOOD, memory="current=8192", sockets="2", cores="2", affinity="0,1,2-3", net0="virtio,bridge=vmbr1")
+    add_mapped(world, memory="current=8192", sockets="2", cores="2", affinity="0,1,2-3", net0="virtio,bridge=vmbr1")
     assert world.converge(restart=True, memory="8G", cores=4, pinning="0-3", bridge="vmbr1", disk=100) == ""
     assert world.verbs == []
 
 
 def test_a_mapping_of_the_wanted_card_stays(world):
-    world.state["mappings"] = [{"id": "mine", "map": [f"node={world.state['node']},path={B}"]}]
-    world.add(**{**GOOD, "hostpci0": "mapping=mine,pcie=1"})
+    world.state["mappings"] = [{"id": "mine", "map": [world.entry(B)]}]
+    add_mapped(world, hostpci0="mapping=mine,pcie=1")
     world.converge(restart=True)
-    assert world.verbs == []
+    assert (world.verbs, world.config["hostpci0"]) == ([], "mapping=mine,pcie=1")
 
 
 def test_what_is_not_ours_stays(world):
@@ -33,7 +39,8 @@ def test_what_is_not_ours_stays(world):
     assert world.config == {
         **before,
         **{"args": f"{OWN} {WINDOW}131072", "cpu": "host,flags=+aes,phys-bits=host", "balloon": "0"},
-        **{"hostpci1": f"{A},pcie=1", "hostpci2": f"{B},pcie=1", "net0": before["net0"].replace("vmbr0", "vmbr1")},
+        **{"hostpci1": f"{world.mapping(A)},pcie=1", "hostpci2": f"{world.mapping(B)},pcie=1"},
+        **{"net0": before["net0"].replace("vmbr0", "vmbr1")},
     }
 
 
@@ -44,7 +51,7 @@ def test_a_stopped_vm_needs_no_consent(world):
 
 
 def test_a_pending_change_of_ours_still_needs_the_restart(world):
-    world.add(**GOOD)
+    add_mapped(world)
     world.api.qm("set", "120", "--memory", "16384", "--ostype", "l26")
     assert (world.converge(restart=True), world.verbs) == ("", [])
     assert "restart for changes to memory" in world.converge(memory="16G")
@@ -53,7 +60,7 @@ def test_a_pending_change_of_ours_still_needs_the_restart(world):
 
 
 def test_a_pending_change_against_the_inventory_is_undone_without_a_restart(world):
-    world.add(**GOOD)
+    add_mapped(world)
     world.api.qm("set", "120", "--memory", "4096")
     assert world.converge(memory="8G") == ""
     assert (world.verbs, world.state["vms"]["120"]["pending"]) == (["set"], {})
@@ -63,12 +70,14 @@ def test_firmware_and_machine_are_left_with_a_warning(world):
     world.add(bios="seabios", machine="pc")
     said = world.converge(restart=True, user="me")
     assert all(words in said for words in ("SeaBIOS", "no q35", "no cloud-init drive"))
-    assert [world.config.get(key) for key in ("bios", "machine", "hostpci0", "args")] == ["seabios", "pc", A, None]
+    found = [world.config.get(key) for key in ("bios", "machine", "hostpci0", "args")]
+    assert found == ["seabios", "pc", world.mapping(A), None]
 
 
 def test_a_disk_only_grows(world):
     world.add(**GOOD)
     assert "never shrunk" in world.converge(disk="50G")
+    world.state["pool"]["total"] = 2 << 40
     world.converge(disk="1T")
     assert (world.verbs, world.config["scsi0"].endswith("size=1024G")) == (["disk"], True)
 
@@ -89,7 +98,10 @@ def test_the_clique_comes_and_goes(world):
     world.converge(restart=True, clique=True)
     cliques = "".join(f" -set device.hostpci{number}.x-nv-gpudirect-clique=1" for number in (0, 3))
     assert world.config["args"] == GOOD["args"] + cliques
-    assert (world.config["hostpci0"], world.config["cpu"]) == (f"{B}.0,pcie=1", "host,phys-bits=host")
+    assert (world.config["hostpci0"], world.config["cpu"]) == (
+        f"{world.mapping(f'{B}.0')},pcie=1",
+        "host,phys-bits=host",
+    )
     world.converge(restart=True, gpus=[A])
     assert ("hostpci0" in world.config["args"], "hostpci3" in world.config["args"]) == (False, True)
     world.converge(restart=True, clique=False)
@@ -105,10 +117,29 @@ def test_pinning_follows_the_gpus(world):
     assert not {"affinity", "numa0"} & set(world.config)
 
 
-def test_new_keys_come_with_a_warning_about_the_host_key(world):
+@pytest.mark.parametrize("own", [None, "network=local:snippets/net.yaml"])
+def test_a_cloud_init_change_keeps_the_host_keys(world, own):
     world.converge()
-    assert world.converge(ssh_keys=[KEY], restart=True) == ""
-    assert "new SSH host keys" in world.converge(ssh_keys=[KEY, f"{KEY} 2"], restart=True)
+    world.config.update({"cicustom": own} if own else {})
+    assert world.converge(ssh_keys=[KEY, f"{KEY} 2"], restart=True) == ""
+    assert (world.config["sshkeys"].count("ssh-ed25519"), world.config.get("cicustom")) == (2, own)
+    world.reboot()
+    assert world.vm["host_keys"] == 1
+
+
+@pytest.mark.parametrize(
+    ("config", "given", "message"),
+    [
+        ({"cicustom": "vendor=local:snippets/mine.yaml"}, {"user": "other"}, "vendor data of its own"),
+        ({}, {"address": "192.0.2.51/24"}, "Change ansible_host together with"),
+    ],
+)
+def test_a_cloud_init_change_that_would_lock_the_run_out_is_refused(world, config, given, message):
+    world.converge()
+    world.config.update(config)
+    with pytest.raises(FleetError, match=message):
+        world.converge(restart=True, **given)
+    assert world.verbs == []
 
 
 def test_a_vm_that_does_not_start_gets_its_old_settings_back(world):

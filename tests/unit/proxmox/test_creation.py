@@ -14,7 +14,8 @@ def test_a_new_vm(world):
     assert world.converge(memory="64G", disk="300G", vlan=None) == ""
     expected = {
         **{"machine": "q35", "bios": "ovmf", "cpu": "host,phys-bits=host", "balloon": "0", "memory": "65536"},
-        **{"hostpci0": f"{A},pcie=1", "hostpci1": f"{B},pcie=1", "boot": "order=scsi0", "ciuser": "me"},
+        **{"hostpci0": f"{world.mapping(A)},pcie=1", "hostpci1": f"{world.mapping(B)},pcie=1"},
+        **{"boot": "order=scsi0", "ciuser": "me"},
         **{"args": "-fw_cfg name=opt/ovmf/X-PciMmio64Mb,string=131072", "ipconfig0": "ip=192.0.2.50/24,gw=192.0.2.1"},
     }
     assert {key: world.config[key] for key in expected} == expected
@@ -73,10 +74,9 @@ def test_refusals_come_before_any_change(world, given, complaint):
 
 @pytest.mark.parametrize("entry", ["02:00", f"host={B}.0;{B}.1,pcie=1", "mapping=one", "mapping=pool"])
 def test_a_gpu_of_another_running_vm_is_refused(world, entry):
-    here = f"node={world.state['node']},id=10de:2204,path="
     world.state["mappings"] = [
-        {"id": "one", "map": [f"node=other,path={A}", here + B]},
-        {"id": "pool", "map": [here + A, here + B]},
+        {"id": "one", "map": [f"node=other,path={A}", world.entry(B)]},
+        {"id": "pool", "map": [world.entry(A), world.entry(B)]},
     ]
     pve.RESERVATIONS.write_text(f"{B}.0 101 pid:4242\n")
     world.add(101, name="games", hostpci0=entry)

@@ -1,7 +1,9 @@
+import subprocess
 from dataclasses import replace
 
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.vllm.plugins.module_utils.node import files
 from ansible_collections.gpufleet.vllm.plugins.module_utils.proxmox import boot, cards, hypervisor, wanted
 
 from tests.unit.proxmox.world import A, B, bus
@@ -27,13 +29,52 @@ def test_the_loader_is_the_one_that_booted(current, cmdline, loader):
 
 
 def test_options_are_merged_with_the_owners():
-    assert boot.lacking(["quiet", "intel_iommu=igfx_off"], True, []) == ["intel_iommu=on", "iommu=pt"]
+    assert boot.lacking(["quiet", "intel_iommu=igfx_off"], True, []) == ["intel_iommu=on"]
     assert boot.lacking(["iommu=nopt", "a=1"], False, ["a=1", "b"]) == ["b"]
     assert boot.extended_cmdline("root=x\r\n# note\n", ["b"]) == "root=x b\n# note\n"
     with pytest.raises(FleetError, match="amd_iommu=off"):
         boot.lacking(["amd_iommu=off"], False, [])
     with pytest.raises(FleetError, match="no root="):
         boot.extended_cmdline("", ["b"])
+
+
+def test_a_host_that_boots_with_our_iommu_pt_keeps_it_until_a_mode_is_chosen():
+    snippet = boot.grub_snippet(["intel_iommu=on", "iommu=pt"], False)
+    assert [boot.kept_mode(*given) for given in (("", []), (snippet, []), (snippet, ["iommu=nopt"]))] == [
+        [],
+        ["iommu=pt"],
+        [],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [("quiet", [[B], [A]]), ("ro single", [[], []]), ("quiet vllm_fleet.vfio=off", [[], []])],
+)
+def test_the_consoles_gpu_is_bound_last_and_none_in_a_rescue_boot(tmp_path, options, expected):
+    console, other = bus().gpu(A), bus().gpu(B)
+    files.write(tmp_path / "proc/cmdline", f"{options}\n")
+    for item in (console, other):
+        for name in ("vendor", "device"):
+            files.write(tmp_path / "sys/bus/pci/devices" / item.address / name, f"0x{getattr(item, name)}")
+
+    def bound_by(script):
+        text = boot.vfio_files([console, other], [console])[script].replace("modprobe", ":")
+        subprocess.run(
+            ["sh", "-c", text.replace("/sys/", "./sys/").replace("/proc/", "./proc/")], cwd=tmp_path, check=True
+        )
+        overrides = list(tmp_path.rglob("driver_override"))
+        for path in overrides:
+            path.unlink()
+        return [path.parent.name[:-2] for path in overrides]
+
+    assert [bound_by(boot.BINDER), bound_by(boot.CONSOLE_BINDER)] == expected
+
+
+def test_a_passphrase_that_nobody_could_see_is_refused():
+    boot.require_no_late_prompt("# none\nroot UUID=1 none luks,initramfs\ndata UUID=2 /etc/key luks\n")
+    with pytest.raises(FleetError, match="data asks for a passphrase"):
+        boot.require_no_late_prompt("data UUID=2\n")
 
 
 def test_a_group_goes_to_one_guest():

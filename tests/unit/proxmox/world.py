@@ -1,5 +1,6 @@
 """The stand-in for Proxmox in this process, on a hypervisor with two NUMA nodes."""
 
+import contextlib
 import hashlib
 import ipaddress
 import os
@@ -39,17 +40,42 @@ def bus(**changes):
             replace(gpu, **(changes if card == A else {})),
             PciDevice(f"{card}.1", "10de", "1aef", "040300", **common),
         ]
-    return cards.Bus(devices)
+    return cards.Bus(devices, subsystems={device.address: "1462:3881" for device in devices})
 
 
 class World:
     def __init__(self, folder):
         self.state = api.empty(os.uname().nodename.partition(".")[0])
         self.api = api.Api(self.state)
-        self.host = host.Host(bus(), set(range(32)), {0: "0-15", 1: "16-31"}, {0: 64000, 1: 64000}, 100_000)
+        self.host = host.Host(bus(), set(range(32)), {0: "0-15", 1: "16-31"}, {0: 64000, 1: 64000}, 100_000, 128_000)
+        self.state["local"] = str(folder / "local")
+        self.plug(self.host.bus)
         self.node, self.answering = Node(folder, Settings(), folder), []
         self.image = folder / "image.qcow2"
         self.image.write_bytes(b"disk")
+
+    def plug(self, bus):
+        self.host = replace(self.host, bus=bus)
+        self.state["pci"] = {
+            item.address: {"id": f"{item.vendor}:{item.device}", "iommugroup": item.iommu_group}
+            | {"subsystem-id": bus.subsystems.get(item.address)}
+            for item in bus.devices
+        }
+
+    def entry(self, path):
+        """Of a mapping that the owner has made."""
+        found = self.state["pci"][f"{path}.0"]
+        return f"node={self.state['node']},path={path}," + ",".join(f"{key}={value}" for key, value in found.items())
+
+    def mapping(self, path):
+        return f"mapping=vllm-{self.state['node']}-{path.replace(':', '-').replace('.', '-fn')}"
+
+    def reboot(self):
+        """Of the hypervisor, with no run afterwards. What the VM has taken then."""
+        self.vm.update(status="stopped", taken=[])
+        with contextlib.suppress(schema.Rejected):
+            self.api.qm("start", "120")
+        return self.vm["taken"]
 
     def run(self, argv, **_):
         try:
@@ -82,8 +108,12 @@ class World:
         return "\n".join(str(item.message) for item in caught)
 
     @property
+    def vm(self):
+        return self.state["vms"]["120"]
+
+    @property
     def config(self):
-        return self.state["vms"]["120"]["config"]
+        return self.vm["config"]
 
     @property
     def verbs(self):

@@ -18,10 +18,11 @@ def plain(scenario):
 def test_one_command_went_from_the_hypervisor_to_an_endpoint(scenario, pve):
     serving, state = scenario.host("vm-serving"), proxmox.state(pve)
     assert views.complete(serving, 8000)
-    assert (state["boots"], state["cmdline"]) == (1, "quiet intel_iommu=on iommu=pt")
+    assert (state["boots"], state["cmdline"]) == (1, "quiet intel_iommu=on")
     assert state["bound"] == [f"{card}.{function}" for card in proxmox.CARDS[:3] for function in (0, 1)]
     config = state["vms"]["120"]["config"]
     assert (config["memory"], config["ciuser"]) == ("49152", "cloud")
+    assert ("mapping=" in config["hostpci0"], state["vms"]["120"]["taken"]) == (True, proxmox.CARDS[:2])
     assert config["ipconfig0"].startswith(f"ip={serving.address}/24,gw=")
     assert len((scenario.fleet.folder / ".known_hosts").read_text().splitlines()) == 2
     assert pve.run(f"ls {views.HOME}/cloud-images | wc -l; test ! -e {views.HOME}/tools").stdout == "1\n"
@@ -38,10 +39,12 @@ def test_a_change_waits_for_consent(scenario, pve, plain):
 
 
 @pytest.mark.slow
-def test_a_changed_host_key_is_not_accepted(scenario, plain):
+def test_our_cloud_init_change_keeps_the_host_key_and_a_changed_one_is_not_accepted(scenario, pve, plain):
     scenario.fleet.set(plain, proxmox_vm_user="another")
-    run = scenario.fleet.run("proxmox", plain, vllm_allow_vm_restart=True, fails=True, ansible_ssh_args="-C")
-    assert "gives it new SSH host keys" in run
+    scenario.fleet.run("proxmox", plain, vllm_allow_vm_restart=True, ansible_ssh_args="-C")
+    plain.run("id another")
+    pve.run("qm set 121 --nameserver 192.0.2.53 && qm shutdown 121 --timeout 9")
+    run = scenario.fleet.run("proxmox", plain, fails=True, ansible_ssh_args="-C")
     assert "SSH does not trust the VM's host key" in run
 
 

@@ -19,7 +19,7 @@ def test_a_reboot_stays_due_and_names_the_guests_that_it_would_stop(own_fleet, p
     assert "running guests: VM 100" in run
     assert "-e vllm_allow_vm_restart=true" in run
     state = proxmox.state(pve)
-    assert (state["boots"], state["cmdline"]) == (0, f"{proxmox.CMDLINE} intel_iommu=on iommu=pt")
+    assert (state["boots"], state["cmdline"]) == (0, f"{proxmox.CMDLINE} intel_iommu=on")
     assert pve.run("cat /etc/kernel/cmdline.before-vllm-fleet").stdout == f"{proxmox.CMDLINE}\n"
 
 

@@ -30,9 +30,14 @@ def test_the_options_and_the_binding_take_effect_with_the_reboot(own_fleet, scra
         assert guest.run("cat /proc/sys/kernel/random/boot_id") == boot
         own_fleet.run("proxmox", vllm_allow_reboot=True)
 
-        assert guest.run("cat /proc/cmdline").endswith("console=ttyS0 quiet intel_iommu=on iommu=pt")
-        assert guest.run(f"cat /sys/bus/pci/devices/{KEPT}.0/iommu_group/type") == "identity"
+        assert guest.run("cat /proc/cmdline").endswith("console=ttyS0 quiet intel_iommu=on")
+        assert guest.run(f"cat /sys/bus/pci/devices/{KEPT}.0/iommu_group/type").startswith("DMA")
         assert [driver(guest, f"{GIVEN}.{function}") for function in (0, 1)] == ["vfio-pci", "vfio-pci"]
         assert driver(guest, f"{KEPT}.0") == "bochs-drm"
         guest.run(f"test -c /dev/vfio/$(basename $(readlink /sys/bus/pci/devices/{GIVEN}.0/iommu_group))")
         assert own_fleet.run("proxmox").changed == 0
+
+        own_fleet.set(guest, proxmox_host_gpus=[GIVEN, qemu.CONSOLE], proxmox_host_allow_console_gpu=True)
+        own_fleet.run("proxmox", vllm_allow_reboot=True)
+        assert driver(guest, f"{qemu.CONSOLE}.0") == "vfio-pci"
+        assert "recovery mode" in guest.run("cat /boot/grub/grub.cfg")
