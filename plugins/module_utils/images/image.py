@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import platform
 import re
 import time
@@ -14,12 +15,13 @@ from ..artifacts import Progress, Staged
 from ..cuda import driver
 from ..errors import FleetError
 from ..logs.diagnosis import UNKNOWN, diagnose
-from ..node import docker, files
+from ..node import docker, files, headroom
 from ..node.layout import Node
 from . import logins
 from .pin import LOCAL_IMAGES, ImagePin
 from .reference import IMAGE_ID, Reference
 
+CONTAINERD = Path("/var/lib/containerd")  # that store keeps the layers outside of Docker's own folder
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 NOT_IN_REGISTRY = re.compile(r"manifest unknown|not found|no such manifest|name unknown|unexpected media type", re.I)
 DENIED = re.compile(r"denied|unauthorized|authoriz|authenticat|basic auth|\b40[13]\b", re.I)
@@ -70,7 +72,8 @@ def stage(node: Node, pin: ImagePin, progress: Progress) -> Staged:
     if not is_here(node, pin):
         if pin.id:
             raise not_here(pin)
-        _pull(node, pin, progress)
+        with sparing_disks(f"The pull of {pin.wanted.image}"):
+            _pull(node, pin, progress)
         own(node, pin.location)
     name = local_name(node, pin.location)
     _require_platform(pin.title, [docker.inspect("images", name)["Architecture"]])
@@ -78,6 +81,13 @@ def stage(node: Node, pin: ImagePin, progress: Progress) -> Staged:
     staged = find(node, pin)
     assert staged
     return staged
+
+
+def sparing_disks(what: str) -> contextlib.AbstractContextManager[None]:
+    """Those that Docker writes to."""
+    folders = [Path(docker.call("GET", "/info")["DockerRootDir"])]
+    folders += [CONTAINERD] if docker.has_containerd_store() and CONTAINERD.exists() else []
+    return headroom.sparing_disks(what, folders, "Free some space with gpufleet.vllm.prune and `docker builder prune`.")
 
 
 def is_here(node: Node, pin: ImagePin) -> bool:

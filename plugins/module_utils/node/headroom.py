@@ -1,4 +1,4 @@
-"""Working beside a server that has left the host little memory."""
+"""Working beside a server that has left the host little memory, and on a disk that it needs too."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from .. import wording
 from ..artifacts import Progress
 from ..errors import FleetError
 from ..wording import GIB
@@ -16,6 +18,7 @@ from . import files, pressure, processes
 from .layout import Node
 
 AMPLE = 8 * GIB
+DISK_FLOOR = 3_000_000_000  # Docker goes on writing for a moment after it is told to stop
 FRUGAL = {"HF_HUB_DISABLE_XET": "1", "UV_CONCURRENT_DOWNLOADS": "2", "UV_CONCURRENT_INSTALLS": "1"}
 
 
@@ -33,23 +36,48 @@ def frugal(node: Node, progress: Progress) -> Iterator[Node]:
 @contextlib.contextmanager
 def giving_way(what: str) -> Iterator[None]:
     """Ends this job's work before the memory guard would have to end a server."""
-    reasons: list[str] = []
     done = threading.Event()
+    fix = "Stop a service or, for a build, lower its jobs in source.build_env or build.args."
+    with _stoppable(what, fix) as stop:
+        pressure.watch(lambda: pressure.BUILD, stop, done)
+        try:
+            yield
+        finally:
+            done.set()
 
-    def give_way(reason: str) -> None:
+
+@contextlib.contextmanager
+def sparing_disks(what: str, folders: Sequence[Path], fix: str) -> Iterator[None]:
+    """Ends work whose size nobody knows beforehand, before it fills a disk. A small job may use half of little room."""
+    floors = {path: max(files.DISK_RESERVE, min(DISK_FLOOR, files.free_space(path) // 2)) for path in folders}
+    with _stoppable(what, fix) as stop:
+
+        def look() -> None:
+            for path, floor in floors.items():
+                if (free := files.free_space(path)) < floor:
+                    stop(f"the disk that holds {path} had {wording.size(free)} left")
+
+        with processes.repeating(look, pressure.SAMPLE_SECONDS):
+            yield
+
+
+@contextlib.contextmanager
+def _stoppable(what: str, fix: str) -> Iterator[Callable[[str], None]]:
+    """Yields the function with which another thread ends the work, and says why."""
+    reasons: list[str] = []
+
+    def stop(reason: str) -> None:
+        if reasons:
+            return
         reasons.append(reason)
         children = [process for process in processes.tree([os.getpid()]) if process.pid != os.getpid()]
         processes.send(children, signal.SIGKILL)
         if not children:  # the work is Docker's, or this process's own
             os.kill(os.getpid(), signal.SIGTERM)
 
-    pressure.watch(lambda: pressure.BUILD, give_way, done)
     try:
-        yield
+        yield stop
     except FleetError:
         if not reasons:
             raise
-        way_out = "Stop a service or, for a build, lower its jobs in source.build_env or build.args. Then run again."
-        raise FleetError(f"{what} was stopped, because {reasons[0]}. {way_out}") from None
-    finally:
-        done.set()
+        raise FleetError(f"{what} was stopped, because {reasons[0]}. {fix} Then run again.") from None

@@ -143,6 +143,8 @@ class Daemon:
         name = rest.removesuffix("/json").removesuffix("/tag")
         if kind == "version":
             return 200, {"Version": "28.1.0"}
+        if kind == "info":
+            return 200, {"DockerRootDir": "."}
         if kind == "containers":
             found = self.containers if rest == "json" else next((c for c in self.containers if c["Id"] == name), None)
             return (404, {"message": "No such container"}) if found is None else (200, found)
