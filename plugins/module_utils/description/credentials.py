@@ -1,9 +1,9 @@
-"""The one test for secrets. Descriptions, locks, import, adopt and reports all ask here."""
+"""The one test for secrets. Descriptions, locks, import, adopt, diagnoses and reports all ask here."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 from . import flags
@@ -47,6 +47,8 @@ FIELD = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]{1,64})(?:\\?["']\s?[=:]|=|:(?!//))\s{0,9}"""
     r"""(?=\\?["']?(?P<value>(?<=["'])[^"'\\]{1,999}|\[[^\]]{0,999}]|(?:(?:Bearer|Basic) )?[^\s"',;{}]{1,999}))"""
 )
+FLAG = re.compile(r"(?<![\w-])(?P<name>--[\w-]{1,64}) (?= *(?P<value>(?!--|<)\S{1,999}))")
+LIKE_A_TOKEN = re.compile(r"\b(?:sk|nvapi|glpat)-[\w-]{12,}|(?<=\bBearer )\S+|(?i:(?<=signature=)[^\s&]+)")
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -77,10 +79,18 @@ def holds_secret(text: str, known: Collection[str] = ()) -> bool:
     return not is_prose and any(_names_field(field["name"], field["value"]) for field in FIELD.finditer(text))
 
 
-def found_in(text: str) -> Iterator[str]:
-    """What to mask in a text that is shown."""
-    yield from (match[0] for match in TOKEN.finditer(text))
-    yield from (field["value"] for field in FIELD.finditer(text) if _names_variable(field["name"], field["value"]))
+def masked(text: str) -> str:
+    """For a text that is shown, such as a line from a log. In doubt it masks too much."""
+    spans = [match.span() for pattern in (TOKEN, LIKE_A_TOKEN) for match in pattern.finditer(text)]
+    for field in (*FIELD.finditer(text), *FLAG.finditer(text)):
+        is_prose = field[0].removeprefix(field["name"])[0] in ": "  # as in KeyError: or --max-tokens
+        if (_names_field if is_prose else _names_variable)(field["name"], field["value"]):
+            spans.append(field.span("value"))
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        pieces += [text[done:start], "********"] if start >= done else []
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
 
 
 def _is_secret_field(name: str, value: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
+from ..description import credentials
 from ..errors import redact
 from . import advice, phase, signatures
 from .attempt import Attempt, Finding
@@ -20,14 +21,6 @@ BEGINS = re.compile(
 # A new start that loads weights has got past these.
 EARLY = ("unknown-flag", "bad-flag-value", "port-in-use", "gpu-memory-in-use", "no-gpu-in-container", "image-not-found",
          "driver-library-mismatch", "model-access-denied", "unsupported-model")  # fmt: skip
-SECRET = re.compile(
-    r"""(?ix) ( (?: token | (?:api|access|secret|private)[-_]?keys? | secret | passw(?:or)?d | credentials? | signature
-                  | authorization ) \\?["']? (?: = | (?<=["']):\ ? | (?<=key):\ | (?<=password):\ | (?<=_token):\ )
-              | (?-i:[A-Z]_(?:KEY|PASS|PAT|AUTH)=) | --[\w-]{0,40}(?:token|keys?|password)\ +
-              | \bBearer\ + | :\ Basic\ )
-        (?: \[[^]]*] | \\?"[^"]*" | '[^']*' | (?!--|<)[^\s&,]+ )
-      | \b(?: hf_[a-z0-9]{20,} | (?:sk|nvapi|glpat)-[\w-]{12,} | (?:gh[pousr]|github_pat)_\w{20,} | AKIA\w{16} )"""
-)
 LONGEST_QUOTE = 600
 MOST_SOURCES = 64
 NOT_KNOWN = (
@@ -150,7 +143,7 @@ def diagnose(log: str, died: bool = False, in_build: bool = False) -> Diagnosis:
 
 def quote(text: str, place: int = 0) -> str:
     """Without secrets, and of a long line the part around `place`."""
-    masked = SECRET.sub(lambda found: f"{found[1] or ''}********", redact(text))
+    masked = credentials.masked(redact(text))
     start = max(0, place - LONGEST_QUOTE // 2 - max(0, len(text) - len(masked))) if len(masked) > LONGEST_QUOTE else 0
     return masked[start : start + LONGEST_QUOTE].rstrip()
 

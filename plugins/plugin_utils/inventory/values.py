@@ -90,7 +90,7 @@ class _Marker:
         is_tagged = VaultedValue.is_tagged_on(tagged) or SourceWasEncrypted.is_tagged_on(tagged)
         if is_tagged or makeup.is_from_vault(tagged):
             return Vaulted.of(text) if isinstance(tagged, str) or is_variable else plain
-        if text not in makeup.literals and isinstance(tagged, str):
+        if text not in makeup.literals and (isinstance(tagged, str) or is_variable):
             parts = [secret for secret in makeup.secrets if secret and secret in text]
             template = makeup.templates.get(origin) if origin else None
             # All templates on a line of INI, or in a file of JSON, have the same origin.

@@ -60,8 +60,7 @@ class Veil:
         self._names = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(map(re.escape, lettered)) or '(?!)'})(?![a-z0-9])", re.I)
 
     def __call__(self, text: str) -> str:
-        text = redact(text, self._secrets)
-        text = redact(text, credentials.found_in(text[: 2 * LONGEST])).replace("********", SECRET)
+        text = credentials.masked(redact(text, self._secrets)[: 2 * LONGEST]).replace("********", SECRET)
         if len(text) > LONGEST:
             text = text[:LONGEST].rpartition(" ")[0] + " ..."
         text = URL.sub(_url, text)

@@ -59,6 +59,7 @@ def test_what_nvidias_runtime_adds_does_not_take_the_gpus_away():
     [
         (["--config", "flags.yml"], "weights", "Secret: define vault_weights_api_key_2"),
         (["--model=./weights", "--headless"], "weights", "has no endpoint"),
+        (["./weights"], "weights", "Changed: api_key is auto, because other machines can reach the server"),
         ([], None, "Not given: the model"),
     ],
 )

@@ -144,6 +144,7 @@ VAULTS = [
 ]
 TEMPLATES = (
     *("{{ hidden }}", "x {{ hidden }}", "{{ hidden | b64encode }}", "{{ through | upper }}", "{{ login.word[1:] }}"),
+    "{{ hidden | length }}",
     *("{{ login | to_json }}!", "{{ hostvars['gpu01'].hidden | upper }}", "{{ lookup('vars', 'hidden') | upper }}"),
 )
 

@@ -244,6 +244,7 @@ def test_an_unknown_cause_comes_with_the_likeliest_lines(log, likeliest):
         "Authorization: Bearer hunter2",
         "{'api_key': ['one', 'hunter2']}",
         "MY_KEY=hunter2",
+        "DB_PWD=hunter2",
         "https://me:hunter2@hub.example.com/a?X-Amz-Signature=hunter2",
     ],
 )
