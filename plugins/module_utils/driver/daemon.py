@@ -10,10 +10,11 @@ import json
 import shutil
 import time
 from pathlib import Path
+from typing import Any
 
 from ..artifacts import Progress
-from ..errors import FleetError
-from ..node import commands, docker, files, processes, tools
+from ..errors import FleetError, caution
+from ..node import commands, docker, docker_setup, files, processes
 from ..node.layout import Node
 from . import boot
 
@@ -60,18 +61,21 @@ def require_restartable(allow_downtime: bool) -> None:
             "Docker does not run as docker.service; it may be a snap. Give it the toolkit yourself, and set "
             "nvidia_container_toolkit_manage: false."
         )
-    running = sorted(item["Names"][0].lstrip("/") for item in docker.call("GET", "/containers/json"))
+    running = _interrupted()
+    names = {item["Name"].lstrip("/"): item for item in running}
+    must = "Docker must restart once before it can hand out GPUs"
+    if lost := sorted(name for name, item in names.items() if item["HostConfig"]["AutoRemove"]):
+        raise FleetError(f"{must}, which would delete {', '.join(lost)}, started with --rm. Stop them yourself first.")
     if running and not allow_downtime:
         raise FleetError(
-            f"Docker must restart once before it can hand out GPUs, which stops {', '.join(running)}. "
-            "Stop them yourself, or pass -e vllm_allow_downtime=true."
+            f"{must}, which restarts {', '.join(sorted(names))}. Stop them, or pass -e vllm_allow_downtime=true."
         )
 
 
 def configure(node: Node, allow_downtime: bool, progress: Progress) -> None:
     if not docker.version():
         progress("installing Docker")
-        tools.install_docker(node)
+        docker_setup.provide(node)
     verb = "restart" if needs_restart() else "reload"
     if verb == "restart":
         require_restartable(allow_downtime)  # again: the installation took a while
@@ -83,6 +87,7 @@ def configure(node: Node, allow_downtime: bool, progress: Progress) -> None:
     elif verb == "reload" and _has_runtime():
         return
     progress(f"telling Docker to {verb}")
+    stopped = _interrupted() if verb == "restart" else []
     try:
         commands.run(["systemctl", verb, "docker"])
         if not processes.wait_until(_has_runtime, 30):
@@ -95,11 +100,32 @@ def configure(node: Node, allow_downtime: bool, progress: Progress) -> None:
         raise FleetError(
             f"Docker did not take the nvidia runtime, and {CONFIG} is as before: {error}\nSee `journalctl -u docker`."
         ) from None
+    finally:
+        _start_again(stopped)
 
 
 def prepare_devices() -> None:
     boot.keep(boot.DEVICES, boot.devices())
     commands.run(["systemctl", "start", boot.DEVICES.name])
+
+
+def _interrupted() -> list[Any]:
+    """The containers that a restart of the daemon stops, the oldest first."""
+    if docker.call("GET", "/info").get("LiveRestoreEnabled"):
+        return []
+    found = (docker.inspect("containers", item["Id"]) for item in docker.call("GET", "/containers/json"))
+    return sorted(filter(None, found), key=lambda item: item["State"]["StartedAt"])
+
+
+def _start_again(containers: list[Any]) -> None:
+    """Docker itself starts only those with a restart policy."""
+    if containers:
+        processes.wait_until(docker.version, 60)
+    for item in containers:
+        try:
+            docker.call("POST", f"/containers/{item['Id']}/start")
+        except docker.DockerError as error:
+            caution(f"The container {item['Name'].lstrip('/')} did not start again: {error}")
 
 
 def _has_runtime() -> bool:

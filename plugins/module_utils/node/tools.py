@@ -10,7 +10,6 @@ import importlib.util
 import io
 import os
 import pwd
-import shutil
 import sys
 import zipfile
 from collections.abc import Callable
@@ -21,8 +20,8 @@ from pathlib import Path
 from .. import records
 from ..artifacts import Progress
 from ..errors import FleetError
-from . import apt, commands, docker, files, processes
-from .layout import SYSTEM_USER, Node, can_use_systemd
+from . import apt, commands, docker, docker_setup, files
+from .layout import SYSTEM_USER, Node
 
 PYTHON_TOOLS = ["uv==0.13.15", "huggingface_hub==2.8.0", "unearth<1", "supervisor==4.3.0", "tomli<3"]
 PYTHON = "python tools"
@@ -76,7 +75,7 @@ def install(node: Node, needs: Needs, progress: Progress, copy: Callable[[Path],
         apt.ensure(node, [*needs.packages, *(["python3-venv", "ca-certificates"] if wants_venv else [])], progress)
         if needs.docker and not docker.version():
             progress("installing Docker")
-            install_docker(node)
+            docker_setup.provide(node)
         if needs.buildkit and not _has_buildkit():
             progress("installing Docker's buildx")
             # Docker's own packages, which DGX OS has, do not mix with the distribution's.
@@ -131,18 +130,6 @@ def _install_python_tools(node: Node, modules_python: str, folder: Path) -> None
             f"Could not install uv and huggingface_hub:\n{error.output}\n"
             "The node needs python3-venv and a package index. A mirror or a proxy goes in vllm_environment."
         ) from None
-
-
-def install_docker(node: Node) -> None:
-    if not can_use_systemd():
-        raise FleetError("Docker does not answer, and installing it needs root and systemd. Use a wheel runtime.")
-    if not shutil.which("dockerd"):
-        # Debian 13 ships the client apart. With AppArmor in the kernel, no container starts without its parser.
-        apparmor = ["apparmor"] if files.read(Path("/sys/module/apparmor/parameters/enabled")).startswith("Y") else []
-        apt.install(node, ["docker.io", "ca-certificates", *apparmor], if_offered=("docker-cli",))
-    commands.run(["systemctl", "start", "docker"])
-    if not processes.wait_until(docker.version, 60):
-        raise FleetError("Docker is installed but does not answer. See `journalctl -u docker`.")
 
 
 def _has_buildkit() -> bool:

@@ -1,0 +1,46 @@
+"""Installing and starting Docker, where that harms nothing."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from pathlib import Path
+
+from ..errors import FleetError
+from . import apt, commands, docker, files, processes
+from .layout import Node, can_use_systemd
+
+INTERFACES = Path("/sys/class/net")
+OWN_BRIDGE = re.compile(r"docker0|docker_gwbridge|br-[0-9a-f]{12}")
+HAS_RUN = Path("/run/docker")  # since this boot, so its firewall rules are in force already
+
+
+def require_harmless() -> None:
+    """For a Docker that does not answer."""
+    if not can_use_systemd():
+        raise FleetError("Docker does not answer, and installing it needs root and systemd. Use a wheel runtime.")
+    state = commands.attempt(["systemctl", "is-enabled", "docker.service"]).stdout.strip()
+    if state == "disabled" or state.startswith("masked"):
+        unmask = "" if state == "disabled" else "systemctl unmask docker && "
+        raise FleetError(
+            f"docker.service is {state}, so it was not started. An image needs Docker's daemon as root; a rootless one "
+            f"will not do. Run `{unmask}systemctl enable --now docker`, or use a wheel runtime."
+        )
+    bridges = sorted({port.parents[1].name for port in INTERFACES.glob("*/brif/*")})
+    if (foreign := [name for name in bridges if not OWN_BRIDGE.fullmatch(name)]) and not HAS_RUN.exists():
+        raise FleetError(
+            f"Docker was not started: it makes the firewall drop forwarded packets, which would cut off the VMs and "
+            f"containers on the bridge {', '.join(foreign)}. Use a wheel runtime. Or install and start Docker "
+            f"yourself, with `iptables -I DOCKER-USER -i {foreign[0]} -j ACCEPT`, and the same with -o, at each boot."
+        )
+
+
+def provide(node: Node) -> None:
+    require_harmless()
+    if not shutil.which("dockerd"):
+        # Debian 13 ships the client apart. With AppArmor in the kernel, no container starts without its parser.
+        apparmor = ["apparmor"] if files.read(Path("/sys/module/apparmor/parameters/enabled")).startswith("Y") else []
+        apt.install(node, ["docker.io", "ca-certificates", *apparmor], if_offered=("docker-cli",))
+    commands.run(["systemctl", "start", "docker"])
+    if not processes.wait_until(docker.version, 60):
+        raise FleetError("Docker is installed but does not answer. See `journalctl -u docker`.")
