@@ -6,6 +6,7 @@ short_description: Install what the collection needs on a node
 description:
   - Installs the collection's own code, uv, huggingface_hub and supervisord under C(vllm_home), and whatever of the
     rest is missing. Pass the result to M(gpufleet.vllm.wait).
+  - Keeps needrestart away from the servers, and unattended upgrades away from the driver.
 author: The vllm-fleet maintainers
 extends_documentation_fragment:
   - gpufleet.vllm.common
@@ -77,8 +78,9 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import adapter
+from ..module_utils.driver import holds
 from ..module_utils.models import access
-from ..module_utils.node import jobs, tools
+from ..module_utils.node import docker_setup, jobs, tools
 from ..module_utils.node.layout import Node
 
 OPTIONS = {
@@ -97,13 +99,16 @@ def install(module: AnsibleModule, node: Node) -> dict[str, Any]:
     needs = tools.Needs(
         params["agent"], params["packages"], params["docker"], params["user"], sys.executable, params["buildkit"]
     )
-    lacking, started = tools.lacking(node, needs), {}
+    lacking, started = [*tools.lacking(node, needs), *holds.lacking(node)], {}
+    if "docker" in lacking:
+        docker_setup.require_harmless()
     is_deferred = params["offline"] and tools.PYTHON in lacking and not module.check_mode
     if not module.check_mode:
         if "agent" in lacking:
             tools.install_agent(node, params["agent"], params["archive"])
             access.protect_served(node)
-        if set(lacking) - {"agent"} and not is_deferred:
+        holds.write(holds.of_servers(node))
+        if set(lacking) - {"agent", holds.TITLE} and not is_deferred:
             started["tools"] = jobs.start(node, "tools", needs, "")
     diff = adapter.change(module, "installed tools", "", "".join(f"{name}\n" for name in lacking))
     result = {"lacking": lacking, "jobs": started, "needs": needs, "is_deferred": is_deferred}

@@ -67,6 +67,7 @@ WORKSTATION = {
     "gpus": [{**RTX_3090, "address": "0000:01:00.0"}, {**RTX_3090, "address": "0000:02:00.0"}],
     "state": None,  # or nvidia-smi is "hanging", "failing", "mismatched" or "unloaded", whatever is installed
     "loads": True,  # False: the kernel rejects the module, at boot too
+    "rejects": "",  # the same for this version alone
     "flavour": "open",
     "link": "PHB",  # in topo -m
     "p2p": "CNS",  # in topo -p2p

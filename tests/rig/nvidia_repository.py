@@ -1,13 +1,15 @@
 """Signed apt repositories in NVIDIA's layout. The packages have the real names and dependencies, and stand-in content.
 
-The DKMS package builds nothing: its postinst supplies the stand-in machine's driver, or fails as DKMS does if the host
-has the file BREAK_BUILD.
+The DKMS package builds nothing: its postinst supplies the stand-in machine's driver. The stand-in dkms fails as DKMS
+does if a line of the host's file BREAK_BUILD is "VERSION", "VERSION KERNEL" or "VERB VERSION".
 """
 
 import gzip
 import hashlib
 import io
+import itertools
 import platform
+import re
 import shutil
 import tarfile
 import tempfile
@@ -24,17 +26,30 @@ ROOT, PORT = "/srv/nvidia", 8090
 USERNAME, PASSWORD = "mirror", "rig-mirror-5c1e"
 BREAK_BUILD = "/etc/standin-dkms-fails"
 NOTHING = "#!/bin/sh\n"
-BUILD = f"""#!/bin/sh
-if [ -e {BREAK_BUILD} ]; then
-    mkdir -p /var/lib/dkms/nvidia/VERSION/build
-    echo "nvidia/nv-mmap.c:321:9: error: assignment of read-only member 'vm_flags'" \\
-        >/var/lib/dkms/nvidia/VERSION/build/make.log
-    echo "Error! Bad return status for module build on kernel: $(uname -r) ($(uname -m))"
-    exit 10
-fi
-mkdir -p $(dirname {hardware.VERSION_FILE})
+DKMS_CALLS = "/var/log/standin-dkms"
+DKMS = f"""#!/bin/sh
+verb=$1 tree=/var/lib/dkms version=$(cat {hardware.VERSION_FILE} 2>/dev/null) kernel=$(uname -r)
+while [ $# -gt 0 ]; do
+    case $1 in -v) version=$2;; -k) kernel=$2;; --dkmstree) tree=$2;; esac
+    shift
+done
+echo "$verb $version $kernel" >>{DKMS_CALLS}
+grep -qsxF -e "$version" -e "$version $kernel" -e "$verb $version" {BREAK_BUILD} || exit 0
+mkdir -p $tree/nvidia/$version/build
+echo "nvidia/nv-mmap.c:321:9: error: assignment of read-only member 'vm_flags'" >$tree/nvidia/$version/build/make.log
+echo "Error! Bad return status for module build on kernel: $kernel ($(uname -m))"
+exit 10
+"""
+BUILD = f"""#!/bin/sh -e
+mkdir -p /var/lib/dkms/nvidia/VERSION/source $(dirname {hardware.VERSION_FILE})
+dkms install -v VERSION
 echo VERSION >{hardware.VERSION_FILE}
 """
+UNBUILD = f"#!/bin/sh\nrm -rf /var/lib/dkms/nvidia/VERSION {hardware.VERSION_FILE}\n"
+MAJOR, MINOR = map(int, re.findall(r"\d+", platform.release())[:2])
+# Of the distribution's two lines of kernels, one gets a fix and the other moves on to the next series.
+OLD_KERNEL, FIXED_KERNEL, NEXT_KERNEL = f"{MAJOR}.{MINOR}.0-1", f"{MAJOR}.{MINOR}.0-2", f"{MAJOR}.{MINOR + 10}.0-1"
+KERNEL_LINES = {"standin": FIXED_KERNEL, "standin-hwe": NEXT_KERNEL}
 SERVER = f"""
 import base64, functools, http.server
 class Handler(http.server.SimpleHTTPRequestHandler):
@@ -67,6 +82,17 @@ def serve(scenario):
     }
 
 
+def follow_security(host, variables):
+    """As on Ubuntu: unattended upgrades take the distribution's packages, which have the names of NVIDIA's."""
+    url = variables["nvidia_driver_repository"].replace("compute/cuda/repos", "security")
+    url = url.replace(f"{USERNAME}:{PASSWORD}@", "")
+    host.put(f"machine {url} login {USERNAME} password {PASSWORD}\n", "/etc/apt/auth.conf.d/security.conf", mode=0o600)
+    host.run(f"/usr/lib/apt/apt-helper download-file {url}/key.asc /etc/apt/keyrings/security.asc")
+    host.put(f"deb [signed-by=/etc/apt/keyrings/security.asc] {url}/ /\n", "/etc/apt/sources.list.d/security.list")
+    only = '#clear Unattended-Upgrade::Origins-Pattern;\nUnattended-Upgrade::Origins-Pattern {"o=Distribution";};\n'
+    host.put(only, "/etc/apt/apt.conf.d/99only")
+
+
 def build(root):
     """Beside NVIDIA's there is `security`, in which a distribution has newer packages of the same names."""
     with tempfile.TemporaryDirectory() as keys:
@@ -80,7 +106,10 @@ def build(root):
         toolkits = [item for version in TOOLKITS for item in toolkit(version)]
         _publish(root / "libnvidia-container/stable/deb" / ARCHITECTURE, toolkits, gpg)
         (root / "libnvidia-container/gpgkey").write_text(key)
-        _publish(root / "security", [*driver("debian12", "615.71.09"), *toolkit("1.21.0-1")], gpg, "Distribution")
+        fixes = [*driver("debian12", "615.71.09"), *toolkit("1.21.0-1"), *_distribution_kernels()]
+        fixes += [*_kernel(), *driver("debian12", DRIVERS[1])]  # what an owner has installed from there
+        _publish(root / "security", fixes, gpg, "Distribution")
+        (root / "security/key.asc").write_text(key)
         machine.run("gpgconf", "--homedir", keys, "--kill", "gpg-agent")
     return root
 
@@ -88,13 +117,15 @@ def build(root):
 def driver(distribution, release):
     """Tuples of a name, a version, control fields and files."""
     smi = {"usr/bin/nvidia-smi": Link(hardware.NVIDIA_SMI)}
-    modules = {"postinst": BUILD.replace("VERSION", release)}
+    modules = {"postinst": BUILD.replace("VERSION", release), "prerm": UNBUILD.replace("VERSION", release)}
+    modules[f"usr/src/nvidia-{release}/dkms.conf"] = f"PACKAGE_NAME=nvidia\nPACKAGE_VERSION={release}\n"
     if distribution.startswith("debian"):
         version = f"{release}-1"
         libraries = ("libcuda1", "libnvidia-ml1", "nvidia-kernel-support")
         needed = ", ".join([*(f"{name} (= {version})" for name in libraries), "nvidia-persistenced"])
         for_modules = {"Depends": f"dkms (>= 3.1.8), firmware-nvidia-gsp (= {version})"}
         return [
+            ("nvidia-driver", version, {}, {}),
             ("nvidia-driver-cuda", version, {"Depends": needed}, smi),
             ("nvidia-kernel-open-dkms", version, {**for_modules, "Conflicts": "nvidia-kernel-dkms"}, modules),
             ("nvidia-kernel-dkms", version, for_modules, modules),
@@ -106,7 +137,7 @@ def driver(distribution, release):
     return [
         (f"libnvidia-compute{suffix}", version, {"Depends": "nvidia-persistenced"}, smi),
         (f"nvidia-dkms{suffix}-open", version, {"Depends": needed}, modules),
-        *((name, version, {}, {}) for name in (*parts, "nvidia-persistenced")),
+        *((name, version, {}, {}) for name in (*parts, "nvidia-persistenced", f"libnvidia-gl{suffix}")),
     ]
 
 
@@ -124,8 +155,24 @@ def toolkit(version):
 
 def _kernel():
     """NVIDIA has a dkms of its own too. Test hosts run this machine's kernel, whose headers no distribution has."""
-    headers = (f"linux-headers-{platform.release().lower()}", "1", {}, {})
-    return [headers, ("dkms", "1:3.4.3-1", {}, {"usr/sbin/dkms": NOTHING})]
+    headers = (
+        f"linux-headers-{platform.release().lower()}",
+        "1",
+        {},
+        {f"usr/lib/modules/{platform.release()}/build/Makefile": ""},
+    )
+    return [headers, ("dkms", "1:3.4.3-1", {}, {"usr/sbin/dkms": DKMS})]
+
+
+def _distribution_kernels():
+    for version in (OLD_KERNEL, *KERNEL_LINES.values()):
+        kernel = f"{version}-standin"
+        yield f"linux-image-{kernel}", version, {}, {f"usr/lib/modules/{kernel}/kernel/none": ""}
+        hook = f"#!/bin/sh\nexec dkms autoinstall -k {kernel}\n"
+        yield f"linux-headers-{kernel}", version, {}, {f"usr/lib/modules/{kernel}/build/Makefile": "", "postinst": hook}
+    for (line, newest), part in itertools.product(KERNEL_LINES.items(), ("image", "headers")):
+        for version in (OLD_KERNEL, newest):
+            yield f"linux-{part}-{line}", version, {"Depends": f"linux-{part}-{version}-standin"}, {}
 
 
 def _publish(folder, packages, gpg, origin="NVIDIA"):
@@ -148,7 +195,7 @@ def _publish(folder, packages, gpg, origin="NVIDIA"):
 
 
 def _deb(control, files):
-    scripts = {"postinst": files.pop("postinst")} if "postinst" in files else {}
+    scripts = {name: files.pop(name) for name in ("postinst", "prerm") if name in files}
     members = {"debian-binary": b"2.0\n", "control.tar.gz": _tar({"control": control, **scripts})}
     members["data.tar.gz"] = _tar(files)
     return b"!<arch>\n" + b"".join(
@@ -160,6 +207,10 @@ def _deb(control, files):
 def _tar(files):
     bundle = io.BytesIO()
     with tarfile.open(fileobj=bundle, mode="w:gz", format=tarfile.GNU_FORMAT) as tar:
+        for folder in sorted({str(above) for path in files for above in Path(path).parents} - {"."}):
+            entry = tarfile.TarInfo(f"./{folder}")
+            entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+            tar.addfile(entry)
         for path, text in files.items():
             entry = tarfile.TarInfo(f"./{path}")
             entry.mode = 0o755

@@ -141,10 +141,14 @@ def load(node, version):
     refresh(node)
 
 
+def loads(node):
+    return node["loads"] and read(INSTALLED) != node["rejects"]
+
+
 def boot(node):
     if "container=docker" not in Path("/proc/1/environ").read_text():
         sys.exit("This belongs in a test host.")
-    load(node, read(INSTALLED) if node["loads"] else "")
+    load(node, read(INSTALLED) if loads(node) else "")
     write(RUN / "root/proc/sys/vm/drop_caches", b"")
     write(RUN / "calls", b"")
     (RUN / "calls").chmod(0o666)
@@ -166,7 +170,7 @@ def modprobe(node, words):
             sys.exit("modprobe: FATAL: Module nvidia is in use.")
         if "nvidia" in names:
             load(node, "")
-    elif not node["loads"]:
+    elif not loads(node):
         sys.exit("modprobe: ERROR: could not insert 'nvidia': Key was rejected by service")
     elif not read(RUN / "loaded"):
         load(node, read(INSTALLED))

@@ -1,14 +1,17 @@
 """The driver and the container toolkit: real apt and Docker, stand-in packages and machines."""
 
 import json
+import platform
+import re
 
 import pytest
 
 from tests.rig import hardware, nvidia_repository, standin
-from tests.rig.nvidia_repository import PASSWORD
+from tests.rig.nvidia_repository import BREAK_BUILD, FIXED_KERNEL, NEXT_KERNEL, OLD_KERNEL, PASSWORD
 
 PLAY = "- hosts: all\n  gather_facts: false\n  become: true\n  roles: [gpufleet.vllm.{}]\n"
 UPGRADE = "apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -s full-upgrade"
+PIN = "/etc/apt/preferences.d/00-vllm-fleet-nvidia-driver"
 CONSENT = {"vllm_allow_driver_change": True}
 
 
@@ -30,7 +33,7 @@ def machine(scenario, own_fleet, mirror, hub):
 
 @pytest.fixture(scope="module")
 def host(machine):
-    return machine("driver")
+    return without_debian(machine("driver"))
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +45,12 @@ def role(own_fleet, scratch):
         return result
 
     return run
+
+
+def without_debian(host):
+    """Each call of apt takes seconds over Debian's index, from which a stand-in driver needs nothing."""
+    host.run("mv /etc/apt/sources.list /root/")
+    return host
 
 
 def smi(host, field):
@@ -80,22 +89,32 @@ def test_a_bare_workstation_gets_its_driver_without_a_reboot(own_fleet, host, ro
     assert role("nvidia_driver", host).changed == 0
 
 
-@pytest.mark.slow
-def test_neither_apt_nor_unattended_upgrades_move_the_pin(host, mirror):
-    """As on Ubuntu: NVIDIA's origin is not followed, and one that is followed has the same names."""
-    security = mirror["nvidia_driver_repository"].replace("compute/cuda/repos", "security")
-    key = "/etc/apt/keyrings/00-vllm-fleet-nvidia-driver.gpg"
-    host.put(f"deb [signed-by={key}] {security}/ /\n", "/etc/apt/sources.list.d/security.list")
-    only = '#clear Unattended-Upgrade::Origins-Pattern;\nUnattended-Upgrade::Origins-Pattern {"o=Distribution";};\n'
-    host.put(only, "/etc/apt/apt.conf.d/99only")
-    host.install("unattended-upgrades")
-    assert "nvidia" not in host.run(UPGRADE).stdout
-    host.run("unattended-upgrade")
-    assert set(installed(host).values()) == {"595.58.03-1"}
+def test_a_driver_that_does_not_compile_or_install_leaves_the_old_one(host, role):
+    newest = re.sub(r"^\d+", "99", platform.release())
+    host.put("", f"/lib/modules/{newest}/build/Makefile")
+    host.put(f"610.57.04 {newest}\n", BREAK_BUILD)
+    before, pin = installed(host), host.run(f"cat {PIN}").stdout
+    run = role("nvidia_driver", host, fails=True, nvidia_driver_version=610, **CONSENT)
+    assert f"The driver was not changed. DKMS failed to build driver 610.57.04 for kernel {newest}" in run
+    assert "read-only member" in run
+    calls = host.run(f"grep 610 {nvidia_repository.DKMS_CALLS}").stdout.splitlines()
+    assert calls == [f"build 610.57.04 {kernel}" for kernel in (platform.release(), newest)]
+    assert "610.57" not in host.run("cat /var/log/dpkg.log").stdout
+    host.run(f"rm -r /lib/modules/{newest}")
 
-    host.run("mv /etc/apt/preferences.d/00-vllm-fleet-nvidia-driver /root/")
-    assert "nvidia-kernel-open-dkms" in host.run("unattended-upgrade --dry-run -v").stdout
-    host.run("mv /root/00-vllm-fleet-nvidia-driver /etc/apt/preferences.d/; rm /etc/apt/sources.list.d/security.list")
+    host.put("install 610.57.04\n", BREAK_BUILD)
+    assert "Driver 595.58.03 is back" in role("nvidia_driver", host, fails=True, nvidia_driver_version=610, **CONSENT)
+    assert (installed(host), host.run(f"cat {PIN}").stdout, host.run("dpkg --audit").stdout) == (before, pin, "")
+    assert host.run("modinfo -F version nvidia").stdout.split() * 2 == smi(host, "driver_version")
+    host.run(f"rm {BREAK_BUILD}")
+
+
+def test_a_driver_that_fails_after_its_reboot_is_replaced_by_the_old_one(host, role):
+    hardware.change(host, rejects="610.57.04")
+    run = role("nvidia_driver", host, fails=True, nvidia_driver_version=610, vllm_allow_reboot=True, **CONSENT)
+    assert "610.57.04 does not work after the reboot" in run and "Driver 595.58.03 is back. See" in run
+    assert (set(installed(host).values()), smi(host, "driver_version")) == ({"595.58.03-1"}, ["595.58.03"] * 2)
+    hardware.change(host, rejects="")
 
 
 def test_another_driver_takes_consent_and_a_reboot(own_fleet, host, role):
@@ -107,12 +126,11 @@ def test_another_driver_takes_consent_and_a_reboot(own_fleet, host, role):
 
     hardware.change(host, apps=[])
     run = role("nvidia_driver", host, fails=True, **CONSENT)
-    assert "There is no way back" in run
     assert "a reboot is due, because driver 610.57.04 is installed, and 595.58.03 still runs" in run
     assert (set(installed(host).values()), boot_id(host)) == ({"610.57.04-1"}, boot)
 
-    assert role("nvidia_driver", host, vllm_allow_reboot=True).changed == 1  # only the reboot
-    assert boot_id(host) != boot
+    role("nvidia_driver", host, vllm_allow_reboot=True)
+    assert boot_id(host) != boot and "driver" not in host.run("ls /var/backups").stdout
     assert (smi(host, "driver_version"), smi(host, "power.limit")) == (["610.57.04"] * 2, ["280.00", "250.00"])
     assert "network-online.target" in host.run("systemctl show -p Before gpufleet-nvidia-settings").stdout
 
@@ -124,9 +142,46 @@ def test_limits_go_with_their_variable(own_fleet, host, role):
     assert "-pl" not in host.run("cat /etc/systemd/system/gpufleet-nvidia-settings.service").stdout
 
 
+def test_under_a_pinned_driver_a_new_kernel_series_comes_only_if_the_driver_compiles(host, mirror, role):
+    def kernels():
+        return host.run("dpkg-query -W -f '${Version} ' linux-image-standin linux-image-standin-hwe").stdout.split()
+
+    nvidia_repository.follow_security(host, mirror)
+    metas = [f"linux-{part}-{line}" for part in ("image", "headers") for line in nvidia_repository.KERNEL_LINES]
+    host.install(*(f"{name}={OLD_KERNEL}" for name in metas))
+    host.put(f"610.57.04 {NEXT_KERNEL}-standin\n", BREAK_BUILD)
+    assert "The kernel stays as it is. DKMS failed" in role("nvidia_driver", host, nvidia_driver_update=True)
+    assert (host.run("dpkg --audit").stdout, NEXT_KERNEL in host.run("ls /lib/modules").stdout) == ("", False)
+    moving = re.findall(r"(?m)^Inst ((?:linux-image|nvidia)\S+)", host.run("apt-get -s full-upgrade").stdout)
+    assert sorted(moving) == [f"linux-image-{FIXED_KERNEL}-standin", "linux-image-standin"]
+
+    host.run(f"rm {BREAK_BUILD}")
+    role("nvidia_driver", host, nvidia_driver_update=True)
+    assert kernels() == [FIXED_KERNEL, NEXT_KERNEL]
+    host.run("rm /etc/apt/sources.list.d/security.list")
+
+
+def test_secure_boot_and_a_desktop_on_the_framebuffer_stop_a_first_driver(own_fleet, machine, role):
+    host = without_debian(machine("driver-desktop", secure_boot=True))
+    hardware.change(host, gpu=0, console=True)
+    host.put("", "/etc/systemd/system/display-manager.service")
+    before = footprint(host)
+    assert "Secure Boot would reject" in role("nvidia_driver", host, fails=True, **CONSENT)
+    assert footprint(host) == before
+
+    hardware.change(host, secure_boot=False)
+    own_fleet.lock_path(host).parent.mkdir(exist_ok=True)
+    own_fleet.lock_path(host).write_text("observed: {driver: 595.58.03}\nformat: 1\n")
+    host.put("595.58.03\n", BREAK_BUILD)
+    run = role("nvidia_driver", host, fails=True, **CONSENT)
+    assert "595.58.03 does not compile here" in run and "a reboot is due, because the desktop runs without" in run
+    assert installed(host)["nvidia-driver"] == "595.71.05-1"
+
+
 @pytest.mark.slow
 def test_the_toolkit_is_merged_into_a_busy_docker_only_with_consent(own_fleet, host, role):
     config = b'\xef\xbb\xbf{"log-driver": "local",\r\n "runtimes": {"mine": {"path": "runc"}}}\r\n'
+    host.run("mv /root/sources.list /etc/apt/")
     host.install("docker.io", "busybox-static")
     host.run("systemctl start docker; tar -C /bin -c busybox | docker import - box")
     host.run("docker run -d --network none --name theirs box /busybox sleep 1d")
@@ -134,12 +189,16 @@ def test_the_toolkit_is_merged_into_a_busy_docker_only_with_consent(own_fleet, h
     with_gpus = "docker run --rm --network none --gpus all box /busybox true"
     own_fleet.set(host, nvidia_container_toolkit_version="1.19.0")
 
+    host.run("docker run -d --rm --network none --name scratch box /busybox sleep 1d")
+    assert "would delete scratch" in role("nvidia_container_toolkit", host, fails=True, vllm_allow_downtime=True)
+    host.run("docker kill scratch")
     before = footprint(host)
-    assert "which stops theirs" in role("nvidia_container_toolkit", host, fails=True)
+    assert "which restarts theirs" in role("nvidia_container_toolkit", host, fails=True)
     assert role("nvidia_container_toolkit", host, "--check", vllm_allow_downtime=True).changed == 1
     assert (footprint(host), bool(host.run(with_gpus, check=False).rc)) == (before, True)
 
     role("nvidia_container_toolkit", host, vllm_allow_downtime=True)
+    assert host.run("docker ps --format {{.Names}}").stdout == "theirs\n"
     host.run(with_gpus)
     assert [version for name, version in installed(host).items() if "container" in name] == ["1.19.0-1"] * 4
     assert "nvidia" not in host.run(UPGRADE).stdout
@@ -174,6 +233,10 @@ def test_a_newer_toolkit_and_a_lost_runtime_restart_no_container(own_fleet, host
     assert "nvidia" in host.run("docker info -f {{.Runtimes}}").stdout
     assert host.run("docker inspect -f {{.State.Pid}} theirs").stdout == pid
 
+    own_fleet.set(host, nvidia_container_toolkit_version=None)
+    role("nvidia_container_toolkit", host)
+    assert "1001" not in host.run("apt-cache policy libnvidia-container1").stdout
+
     host.put("{oops", "/etc/docker/daemon.json")
     assert "is not valid" in role("nvidia_container_toolkit", host, fails=True)
     assert host.run("cat /etc/docker/daemon.json").stdout == "{oops"
@@ -181,23 +244,22 @@ def test_a_newer_toolkit_and_a_lost_runtime_restart_no_container(own_fleet, host
 
 @pytest.mark.slow
 def test_on_debian_13_each_fault_is_named_and_the_next_run_goes_on(own_fleet, machine, mirror, role):
-    host = machine("driver-faults", suite="trixie", secure_boot=True, loads=False, bound="nouveau")
-    own_fleet.lock_path(host).parent.mkdir(exist_ok=True)
-    own_fleet.lock_path(host).write_text("observed: {driver: 595.58.03}\nformat: 1\n")
+    host = machine("driver-faults", suite="trixie", loads=False, bound="nouveau")
+    own_fleet.set(host, nvidia_driver_version="595.58.03")
     wrong_login = mirror["nvidia_driver_repository"].replace(PASSWORD, "wrong")
     assert "401" in role("nvidia_driver", host, fails=True, nvidia_driver_repository=wrong_login)
     wrong_key = "file:///usr/share/keyrings/debian-archive-keyring.gpg"
     assert "apt rejects" in role("nvidia_driver", host, fails=True, nvidia_driver_repository_key=wrong_key)
     assert "vllm" not in host.run("ls /etc/apt/sources.list.d /etc/apt/preferences.d /etc/apt/auth.conf.d").stdout
 
-    host.run(f"touch {nvidia_repository.BREAK_BUILD}")
+    host.put("install 595.58.03\n", BREAK_BUILD)
     run = role("nvidia_driver", host, fails=True)
     assert "DKMS failed to build driver 595.58.03" in run
-    assert "read-only member" in run
-    host.run(f"rm {nvidia_repository.BREAK_BUILD}")
+    assert "read-only member" in run and (installed(host), host.run("dpkg --audit").stdout) == ({}, "")
+    host.run(f"rm {BREAK_BUILD}")
     assert "a reboot is due, because nouveau holds the GPU" in role("nvidia_driver", host, fails=True)
     assert "blacklist nouveau" in host.run("cat /etc/modprobe.d/*").stdout
-    hardware.change(host, bound="")
+    hardware.change(host, bound="", secure_boot=True)
     assert "Secure Boot rejects" in role("nvidia_driver", host, fails=True)
     hardware.change(host, loads=True, secure_boot=False)
     role("nvidia_driver", host)

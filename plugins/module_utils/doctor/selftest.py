@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .. import wording
 from ..cuda import architectures
+from ..driver import holds
 from ..errors import FleetError
 from ..hardware import facts
 from ..hardware.model import Hardware
@@ -27,7 +28,6 @@ from ..serve.supervisors.choice import supervisor_of
 from ..spark import page_cache
 from .examination import p2p_verdict
 
-DRIVER_UPGRADE = re.compile(r"^Inst (\S*(?:nvidia|cuda)\S*) \[\d{3}\.", re.MULTILINE)
 KERNEL = r"""
 #include <cstdio>
 __global__ void square(int* values) { values[threadIdx.x] = threadIdx.x * threadIdx.x; }
@@ -97,10 +97,9 @@ def _driver(node: Node, hardware: Hardware) -> str:
         return f"{driver.version} works, and is not ours to pin"
     if driver.module_version != driver.version:
         raise Failed(f"{driver.version} runs, and the next boot would load {driver.module_version or 'none'}")
-    if moving := DRIVER_UPGRADE.findall(commands.run(["apt-get", "--simulate", "dist-upgrade"], node.environment)):
-        way_out = "nvidia_driver_version pins a DKMS driver; with prebuilt modules, reboot after each upgrade"
-        raise Failed(f"an upgrade would move {', '.join(moving[:5])}. {way_out}")
-    return f"{driver.version} works, the next boot loads the same, and no upgrade that apt knows of would move it"
+    if holds.lacking(node):
+        raise Failed("unattended upgrades could replace it under the servers. Run site.yml")
+    return f"{driver.version} works, the next boot loads the same, and unattended upgrades leave it alone"
 
 
 def _p2p(node: Node, hardware: Hardware) -> str:

@@ -18,7 +18,7 @@ FIRST_TURING = 0x1E00  # of PCI device numbers; the open modules need its GSP
 RIVALS = ("nouveau", "nova_core", "NovaCore")
 SIGNING = (
     "Enrol DKMS's key with `mokutil --import /var/lib/dkms/mok.pub` (on Ubuntu /var/lib/shim-signed/mok/MOK.der) and "
-    "confirm at the console during the next boot, or turn Secure Boot off."
+    "confirm at the console during the next boot, or turn Secure Boot off. docs/driver.md says how to make the key."
 )
 
 
@@ -49,6 +49,12 @@ class Machine:
         return self.hardware.driver.state == "missing" and not (self.version or self.has_runfile)
 
     @property
+    def screens(self) -> list[PciDevice]:
+        """The GPUs that may draw a desktop. One on the firmware's framebuffer has no driver at all."""
+        gpus = self.hardware.own_gpus if self.has_desktop else []
+        return [gpu for gpu in gpus if gpu.is_console or gpu.driver in RIVALS]
+
+    @property
     def is_unfinished(self) -> bool:
         """Our own installation broke off, or a new kernel came without its modules."""
         if not self.is_ours or self.version not in ("", self.pinned) or self.hardware.driver.state == "working":
@@ -63,8 +69,10 @@ class Remedy:
     reason: str = ""
 
 
-def wishes(machine: Machine, named: str, locked: str) -> list[str]:
+def wishes(machine: Machine, named: str, locked: str, update: bool = False) -> list[str]:
     """What to install, the best first. Empty: what is there stays."""
+    if update and machine.is_ours and not machine.has_p2p and "." not in named:
+        return [named or machine.pinned.partition(".")[0]]
     if machine.is_unfinished and (not named or fits(machine.pinned, named)):
         return [machine.pinned]
     if named:
@@ -89,7 +97,8 @@ def judge_gpus(machine: Machine) -> list[str]:
             f"The open modules need Turing or newer, and the GPU at {_addresses(old)} is older. To use it, install the "
             "proprietary driver of branch 580 or before yourself, and set nvidia_driver_manage: false."
         )
-    if len(passed) + len(old) == len(gpus) or any(gpu.driver == "nvidia" for gpu in old):
+    # The new driver shuts nouveau out, for the older GPU too.
+    if len(passed) + len(old) == len(gpus) or any(gpu.driver == "nvidia" or gpu in machine.screens for gpu in old):
         raise FleetError("\n".join(found))
     return found
 
@@ -128,10 +137,10 @@ def judge_change(machine: Machine, index: Index, version: str, orders: Orders) -
         )
     if _is_locked_out(machine):
         raise FleetError(f"{has} Secure Boot would reject the new modules, so nothing was changed. {SIGNING}")
-    risk = "There is no way back: a failure does not restore the old driver, and a reboot follows."
+    risk = "A reboot follows, and the old driver comes back if the new one fails."
     if not orders.allow_driver_change:
         raise FleetError(f"{has} {risk} Pass -e vllm_allow_driver_change=true -e vllm_allow_reboot=true.")
-    said = [f"Driver {old} gives way to {version}. {risk}"]
+    said = [f"Driver {version} replaces {old}. {risk}"]
     if machine.gpu_users and not orders.allow_reboot:
         outage = f"From the installation until the reboot, {', '.join(machine.gpu_users)} could not start again."
         if not orders.allow_downtime:
@@ -144,18 +153,26 @@ def judge_change(machine: Machine, index: Index, version: str, orders: Orders) -
 
 
 def _judge_first(machine: Machine, orders: Orders) -> list[str]:
-    """The first driver of NVIDIA's takes the GPUs from nouveau, which may be drawing the screen."""
-    held = [gpu for gpu in machine.hardware.pci_gpus if gpu.driver in RIVALS]
-    is_desktop = machine.has_desktop and any(gpu.is_console for gpu in held)
-    locked_out = f"Secure Boot is on, and will reject the new modules. {SIGNING}"
-    if is_desktop and _is_locked_out(machine):
-        raise FleetError(f"Nothing was changed, because the desktop would have no driver at all. {locked_out}")
-    if is_desktop and not orders.allow_driver_change:
+    """The first driver of NVIDIA's takes the GPUs from nouveau or the firmware, which may be drawing the screen."""
+    if _is_locked_out(machine):
+        signed = " Or install Ubuntu's signed driver with `ubuntu-drivers install`, which is then left as it is."
         raise FleetError(
-            "The desktop runs on nouveau, and the driver that would replace it is only for computing. Install your "
-            "distribution's desktop driver first, or pass -e vllm_allow_driver_change=true to do without acceleration."
+            f"Secure Boot would reject the driver's modules, so nothing was changed. {SIGNING}"
+            + (signed if machine.system.distribution.startswith("ubuntu") else "")
         )
-    return [locked_out] if _is_locked_out(machine) else []
+    if any(gpu.is_console for gpu in machine.screens) and not orders.allow_driver_change:
+        raise FleetError(
+            "This GPU draws a desktop, which would change to NVIDIA's driver at a reboot. Pass "
+            "-e vllm_allow_driver_change=true, or install your distribution's driver first."
+        )
+    return []
+
+
+def pin_for(machine: Machine, named: str) -> str:
+    """What an installed driver is pinned at. One that we did not install follows the fixes of a named branch."""
+    held = named or machine.pinned
+    is_branch = "." not in held and fits(machine.version, held) and not machine.is_ours
+    return held if is_branch or not held else machine.version
 
 
 def remedy(machine: Machine) -> Remedy:
@@ -180,6 +197,8 @@ def remedy(machine: Machine) -> Remedy:
     if rival := next((gpu.driver for gpu in gpus if gpu.driver in RIVALS), ""):
         return Remedy("reboot", f"{rival} holds the GPU")
     if not driver.version and driver.module_version:
+        if machine.is_ours and machine.screens:  # nvidia-drm would take the framebuffer from under the session
+            return Remedy("reboot", "the desktop runs without the driver")
         return Remedy("load")
     if driver.state == "mismatched":
         raise FleetError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import platform
 import re
 import shutil
@@ -16,15 +17,16 @@ from ..hardware import facts, secure_boot
 from ..node import apt, commands, files, gpus
 from ..node.layout import Node
 from ..serve import journal
-from . import boot, decision, job, packages
+from . import backup, boot, decision, holds, job, packages
 from .decision import Machine
-from .packages import System
-from .repository import Repository, own_file
+from .packages import Index, System
+from .repository import Repository
 from .step import Change, Step
-from .wanted import DRIVER, FOREIGN_DRIVERS, Want
+from .wanted import FOREIGN_DRIVERS, Want
 
-PIN = own_file("preferences.d", DRIVER)
+PIN = holds.DRIVER_PIN
 BLACKLIST = Path("/etc/modprobe.d/vllm-fleet-nouveau.conf")
+NOT_PINNED = "The driver is not pinned at a version, so nvidia_driver_update has no effect. apt upgrades it."
 
 
 def system() -> System:
@@ -58,23 +60,32 @@ def look(node: Node) -> Machine:
 def plan(node: Node, machine: Machine, want: Want, locked: str, orders: Orders) -> Step:
     hardware, named = machine.hardware, want.driver.version
     if hardware.kind in FOREIGN_DRIVERS:
-        is_asked = named or want.power_limits or want.persistence is not None
+        is_asked = named or want.update or want.power_limits or want.persistence is not None
         ignored = f"A {hardware.kind}'s driver is left alone, so nvidia_driver_* has no effect here."
         return Step(warnings=[ignored] if is_asked else [])
     if not (hardware.pci_gpus or hardware.cards):
         return Step(warnings=["There is no NVIDIA GPU on the PCI bus, so no driver is installed."])
-    if wishes := decision.wishes(machine, named, locked):
+    kept = backup.read()
+    is_new = kept is not None and kept.new == machine.version and not machine.is_unfinished
+    if kept and is_new and kept.boot != backup.boot_id() and hardware.own_gpus and not hardware.cards:
+        request = job.Request(Repository.of_driver(want.driver, machine.system), kept.new, restores=True)
+        return Step([Change("driver", f"{kept.new}\n", f"{kept.old}\n")], job=request)
+    if wishes := decision.wishes(machine, named, locked, want.update):
         return _installation(node, machine, want, wishes, orders)
-    step = Step()
+    if want.update and (machine.has_p2p or "." in machine.pinned):
+        return _kernel_update(machine, want)
+    step = Step(warnings=[NOT_PINNED] if want.update else [])
+    if kept and hardware.driver.state == "working" and hardware.driver.version == machine.version:
+        step.changes.append(Change(str(backup.FOLDER), f"{kept.old}\n", "", backup.discard))
     if machine.is_ours and machine.system.distribution in packages.KEYS:
         repository = Repository.of_driver(want.driver, machine.system)
         if repository.is_outdated():
             step.changes.append(Change("repository", "", f"{repository.address}\n", partial(repository.add, node)))
     if not machine.system.modules:  # a pin would part prebuilt modules from their next kernel
         step.warnings += ["The driver is no DKMS package, so it is not pinned."] if named else []
-    elif (named or machine.pinned) and machine.pinned != machine.version:
-        text = packages.pin(machine.version, machine.system.driver, machine.is_ours)
-        step.changes.append(Change(str(PIN), files.read(PIN), text, partial(files.write, PIN, text)))
+    elif (held := decision.pin_for(machine, named)) != machine.pinned:
+        text = packages.pin(held, machine.system.driver, machine.is_ours)
+        step.changes.append(Change(str(PIN), files.read(PIN), text, partial(_pin, text)))
     remedy = decision.remedy(machine)
     if remedy.kind == "load":
         step.changes.append(Change("kernel modules", "", "nvidia\n", partial(_load, machine)))
@@ -96,20 +107,39 @@ def _installation(node: Node, machine: Machine, want: Want, wishes: list[str], o
     repository = Repository.of_driver(want.driver, machine.system)
     index = repository.index(node)
     version = packages.choose(machine.system.distribution, index, wishes)
+    if version == machine.version and not machine.is_unfinished:
+        return _kernel_update(machine, want)
     if not packages.fits(version, wishes[0]):
         warnings.append(f"The repository lacks the lock's driver {wishes[0]}, so this machine gets {version}.")
     warnings += decision.judge_change(machine, index, version, orders)
-    words = packages.transaction(machine.system, index, version)
-    names = [name for name in index if re.match(packages.NAMES, name) and packages.at(index, name, version)]
-    pin = packages.pin(version, names, is_ours=True)
+    versions = [version]
+    if not machine.version:  # the lock's driver may be too old for this kernel
+        with contextlib.suppress(FleetError):
+            versions.append(packages.choose(machine.system.distribution, index, wishes[-1:]))
+    choices = [_choice(machine, index, item) for item in dict.fromkeys(versions)]
     before = "".join(f"{name}={package.version}\n" for name, package in machine.system.driver.items())
     changes = [
-        Change("driver packages", before, "".join(f"{word}\n" for word in words if not word.endswith("-"))),
-        Change(str(PIN), files.read(PIN), pin),
+        Change("driver packages", before, "".join(f"{word}\n" for word in choices[0].words if not word.endswith("-"))),
+        Change(str(PIN), files.read(PIN), choices[0].pin),
     ]
-    is_held = any(gpu.driver in ("nvidia", *decision.RIVALS) for gpu in machine.hardware.pci_gpus)
-    request = job.Request(repository, pin, words, version, *packages.headers(machine.system))
+    is_held = machine.screens or any(gpu.driver in ("nvidia", *decision.RIVALS) for gpu in machine.hardware.pci_gpus)
+    headers = packages.headers(machine.system)
+    request = job.Request(repository, version, choices, machine.version, *headers, advances_kernel=want.update)
     return Step(changes, warnings, request, reboot="another driver holds the GPU" if is_held else "")
+
+
+def _choice(machine: Machine, index: Index, version: str) -> job.Choice:
+    is_first = machine.is_bare or machine.is_unfinished
+    words = packages.transaction(machine.system, index, version, for_desktop=is_first and bool(machine.screens))
+    names = [name for name in index if re.match(packages.NAMES, name) and packages.at(index, name, version)]
+    return job.Choice(version, words, packages.pin(version, names, is_ours=True))
+
+
+def _kernel_update(machine: Machine, want: Want) -> Step:
+    machine.system.require_support()
+    repository, later = Repository.of_driver(want.driver, machine.system), packages.headers(machine.system)[1]
+    request = job.Request(repository, machine.version, later_headers=later, advances_kernel=True)
+    return Step([Change("kernel", "", "the newest for which the driver compiles\n")], job=request)
 
 
 def _settings(want: Want, machine: Machine) -> list[Change]:
@@ -124,6 +154,11 @@ def _settings(want: Want, machine: Machine) -> list[Change]:
     if not boot.is_kept(boot.SETTINGS, text := boot.settings(persistence, watts)):
         changes.append(Change(str(boot.SETTINGS), old, text, partial(boot.keep, boot.SETTINGS, text)))
     return changes
+
+
+def _pin(text: str) -> None:
+    files.write(PIN, text)
+    holds.write(holds.of_pins())
 
 
 def _load(machine: Machine) -> None:

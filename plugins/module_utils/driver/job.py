@@ -4,132 +4,131 @@ from __future__ import annotations
 
 import contextlib
 import platform
-import re
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import records
 from ..artifacts import Progress
-from ..errors import FleetError, caution
+from ..errors import FleetError, caution, explain
+from ..hardware import facts
 from ..node import apt, commands, files
 from ..node.layout import Node
-from . import daemon, packages
+from . import backup, building, daemon, holds
+from .installer import Installer, Simulation
 from .repository import Repository, own_file
 from .wanted import DRIVER
 
-# An edited configuration file would otherwise raise a question that nobody can answer.
-INSTALL = [
-    *("apt-get", *apt.OPTIONS, "-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold"),
-    *("install", "--no-install-recommends", "--allow-downgrades"),
-]
-MILESTONES = re.compile(r"Get:|Unpacking|Setting up|Removing|Building (initial )?module|update-initramfs")
-ROOM = 3_000_000_000  # the packages, a compiler, the headers and the build
-LOG_LINES = 12
+ROOM = 4_000_000_000  # the new packages and the old, a compiler, the headers and the build
+
+
+@dataclass(frozen=True)
+class Choice:
+    version: str
+    words: list[str]  # for apt-get install
+    pin: str
 
 
 @dataclass(frozen=True)
 class Request:
     repository: Repository
-    pin: str
-    words: list[str]  # for apt-get install
     version: str
+    choices: list[Choice] = field(default_factory=list)  # of drivers, the first that compiles is taken
+    old_version: str = ""
     headers: str = ""
     later_headers: list[str] = field(default_factory=list)
+    advances_kernel: bool = False
+    restores: bool = False
     allow_downtime: bool = False
 
 
 def work(node: Node, data: records.Data, progress: Progress) -> None:
-    request = records.load(Request, data)
-    if request.repository.role == DRIVER:
-        _driver(node, request, progress)
+    request, installer = records.load(Request, data), Installer(node, progress)
+    if request.restores:
+        _restore_unless_it_loads(installer, request.version)
         return
-    if request.words:
-        daemon.expect_toolkit()
-        _add(node, request, progress)
-        _install(node, request, request.words, progress)
-    daemon.configure(node, request.allow_downtime, progress)
-
-
-def _driver(node: Node, request: Request, progress: Progress) -> None:
-    kernel = platform.release()
+    if request.repository.role != DRIVER:
+        _toolkit(installer, request)
+        return
     files.require_space(Path("/usr"), ROOM, "the driver", "use a larger disk")
-    _add(node, request, progress)
-    offered = set(commands.run(["apt-cache", "pkgnames", request.headers.partition("-headers")[0]]).split())
-    headers = [] if Path("/lib/modules", kernel, "build", "Makefile").exists() else [request.headers]
-    if not offered.issuperset(headers):
-        raise FleetError(
-            f"apt has no {request.headers}, so no module can be built for the running kernel. "
-            "Upgrade the kernel, reboot and run again."
-        )
-    if not (later := [name for name in request.later_headers if name in offered]):
-        caution(f"apt has no {request.later_headers[0]}. Install the headers of each new kernel yourself.")
+    if request.choices:
+        _add(installer, request)
+        version = _driver(installer, request)
+    else:
+        apt.update(node)
+        version = request.version
     try:
-        _install(node, request, [*headers, *later, *request.words], progress)
-        if not _has_module(kernel, request.version):  # DKMS passes over a kernel whose headers came later
-            progress(f"building the modules for {kernel}")
-            commands.follow(["dkms", "autoinstall", "-k", kernel], print, node.environment)
-    except commands.CommandError as error:
-        raise _explained(error, request.version, kernel) from None
-    if not _has_module(kernel, request.version):
-        raise _explained(FleetError("It left no module."), request.version, kernel)
+        if request.advances_kernel:
+            building.advance_kernel(installer, version, request.later_headers)
+    except FleetError as error:  # a new driver still needs its reboot
+        caution(f"The kernel could not be upgraded: {error}")
+    holds.write(holds.of_pins())
 
 
-def _add(node: Node, request: Request, progress: Progress) -> None:
-    progress(f"adding {request.repository.address}")
-    request.repository.add(node)
+def _toolkit(installer: Installer, request: Request) -> None:
+    for choice in request.choices:
+        pin = {own_file("preferences.d", request.repository.role): choice.pin}
+        daemon.expect_toolkit()
+        _add(installer, request)
+        installer.simulate(choice.words, pin)
+        installer.install(["--download-only", *choice.words], pin)
+        holds.write(pin)
+        installer.install(choice.words)
+    daemon.configure(installer.node, request.allow_downtime, installer.progress)
 
 
-def _install(node: Node, request: Request, words: list[str], progress: Progress) -> None:
-    def show(line: str) -> None:
-        print(line, flush=True)
-        if MILESTONES.match(line):
-            progress(line[:120].rstrip(" ."))
-
-    env, pin = {**node.environment, **apt.QUIET}, own_file("preferences.d", request.repository.role)
-    old_pin = files.read(pin)
-    files.write(pin, request.pin)
+def _driver(installer: Installer, request: Request) -> str:
+    """The version that was installed."""
     try:
-        _rehearse(words, env)
-        # All is here before the first file is replaced.
-        commands.follow([*INSTALL, "--download-only", *words], show, env)
-    except FleetError as error:
-        files.write(pin, old_pin) if old_pin else pin.unlink()
-        raise FleetError(f"No package was changed. {error}") from None
-    commands.follow([*INSTALL, *words], show, env)
+        building.provide_headers(installer, request.headers, request.later_headers)
+        choice, change = _first_that_compiles(installer, request.choices)
+        backup.make(installer, change, request.old_version, choice.version)
+        installer.install(["--download-only", *choice.words], {holds.DRIVER_PIN: choice.pin})
+    except (FleetError, OSError) as error:
+        raise FleetError(f"The driver was not changed. {explain(error)}") from None
+    try:
+        files.write(holds.DRIVER_PIN, choice.pin)
+        installer.install(choice.words)
+        building.require_modules(installer, choice.version, building.kernels())
+    except (FleetError, OSError) as error:
+        cause = building.explained(FleetError(explain(error)), choice.version, platform.release())  # its log will go
+        raise FleetError(f"{cause}\n{backup.restore(installer)}") from None
+    if request.old_version in ("", choice.version):
+        backup.discard()
+    return choice.version
 
 
-def _rehearse(words: list[str], env: dict[str, str]) -> None:
-    if any(Path("/var/lib/dpkg/updates").glob("*")):  # apt refuses to work after a power cut until this has run
+def _first_that_compiles(installer: Installer, choices: list[Choice]) -> tuple[Choice, Simulation]:
+    choice, *others = choices
+    change = installer.simulate(choice.words, {holds.DRIVER_PIN: choice.pin})
+    try:
+        building.try_out(installer, change, choice.version)
+    except building.BuildError:
+        if not others:
+            raise
+        caution(f"The lock's driver {choice.version} does not compile here, so {others[0].version} is taken.")
+        return _first_that_compiles(installer, others)
+    return choice, change
+
+
+def _restore_unless_it_loads(installer: Installer, version: str) -> None:
+    def works() -> bool:
         with contextlib.suppress(commands.CommandError):
-            commands.follow(["dpkg", "--force-confdef", "--force-confold", "--configure", "-a"], print, env)
-    try:
-        rehearsal = commands.run([*INSTALL, "--simulate", *words], env)
-    except commands.CommandError as error:
-        raise FleetError(
-            f"apt finds no way to install {' '.join(words)}:\n{error.output}\nRun `apt-get -s install` with those for "
-            "the details. The usual causes are `apt-mark hold` and, on Debian 12, a missing contrib component."
-        ) from None
-    going = re.findall(r"(?m)^Remv (\S+)(?: \[(\S+)\])?", rehearsal)
-    if lost := [name for name, version in going if not packages.is_of_driver(name, version)]:
-        raise FleetError(f"apt would remove {', '.join(lost)}. Remove them yourself if they can go, and run again.")
+            commands.run(["modprobe", "-a", "nvidia", "nvidia-uvm"], timeout=120)
+        return bool(facts.read().cards)
 
-
-def _has_module(kernel: str, version: str) -> bool:
-    try:
-        modinfo = shutil.which("modinfo") or "/sbin/modinfo"
-        return commands.run([modinfo, "-k", kernel, "-F", "version", "nvidia"]).strip() == version
-    except commands.CommandError:
-        return False
-
-
-def _explained(error: FleetError, version: str, kernel: str) -> FleetError:
-    log = Path("/var/lib/dkms/nvidia", version, "build", "make.log")
-    if not (lines := files.read(log).splitlines()):
-        return FleetError(f"Driver {version} could not be installed for kernel {kernel}. {error}")
-    telling = [line for line in lines if re.search(r"(?i)\berror\b", line)][:LOG_LINES] or lines[-LOG_LINES:]
-    return FleetError(
-        "\n".join([f"DKMS failed to build driver {version}. This machine runs kernel {kernel}. From {log}:", *telling])
-        + "\nA kernel that is newer than the driver is the usual cause. Name a newer nvidia_driver_version, or boot an "
-        "older kernel, and run again."
+    if works():
+        backup.discard()
+        return
+    said, outcome = facts.read().driver.said, backup.restore(installer)
+    with contextlib.suppress(commands.CommandError):
+        commands.run(["modprobe", "-r", "nvidia-drm", "nvidia-modeset", "nvidia-uvm", "nvidia"], timeout=120)
+    raise FleetError(
+        f"Driver {version} does not work after the reboot: {said}\n{outcome}"
+        f"{'' if works() else ' It needs another reboot.'} See `dmesg | grep NVRM`, name another "
+        "nvidia_driver_version or the old one, and run again."
     )
+
+
+def _add(installer: Installer, request: Request) -> None:
+    installer.progress(f"adding {request.repository.address}")
+    request.repository.add(installer.node)

@@ -78,6 +78,18 @@ def essential(distribution: str, version: str) -> list[str]:
     return [f"nvidia-dkms{_suffix(version)}-open", f"libnvidia-compute{_suffix(version)}"]
 
 
+def graphics(distribution: str, index: Index, version: str) -> list[str]:
+    """What a desktop needs besides. Ubuntu's driver for Xorg is not a package of its own in every branch."""
+    suffix = _suffix(version)
+    needed = "nvidia-driver" if distribution.startswith("debian") else f"libnvidia-gl{suffix}"
+    if not at(index, needed, version):
+        raise FleetError(
+            f"The desktop needs {needed} {version}, which the repository lacks, so nothing was changed. "
+            "Name another nvidia_driver_version, or install your distribution's driver."
+        )
+    return [needed, f"xserver-xorg-video-nvidia{suffix}"]
+
+
 def choose(distribution: str, index: Index, wishes: Iterable[str]) -> str:
     """The newest release that fits the first wish that any fits."""
     releases = {release(version) for versions in index.values() for version in versions if re.match(VERSION, version)}
@@ -101,9 +113,10 @@ def at(index: Index, name: str, version: str) -> str:
     return max((item for item in index.get(name, []) if version in (item, release(item))), key=numbers, default="")
 
 
-def transaction(system: System, index: Index, version: str) -> list[str]:
+def transaction(system: System, index: Index, version: str, for_desktop: bool = False) -> list[str]:
     """For `apt-get install`. What is installed, such as a desktop's libraries, moves along or has to go."""
     suffix, names = _suffix(version), essential(system.distribution, version)
+    names += graphics(system.distribution, index, version) if for_desktop else []
     if system.distribution.startswith("ubuntu"):  # nvidia-smi and the daemon have moved between packages
         names += [f"nvidia-utils{suffix}", f"nvidia-compute-utils{suffix}" if suffix else "nvidia-persistenced"]
     for name in system.driver:
@@ -141,10 +154,11 @@ def pin(version: str, names: Iterable[str], is_ours: bool = False) -> str:
 
     By name, because a pattern would be tried on every package that apt knows, at each of its calls.
     """
+    pattern = f"{release(version)}-*" if "." in version else f"{version}.*"  # a branch follows its own fixes
     listed = "Package: " + " ".join(f"{name}:any" for name in sorted(set(names)))
     return (
         f"{PIN_MARK}{version}\n{OURS if is_ours else ''}"
-        f"{listed}\nPin: version {release(version)}-*\nPin-Priority: 1001\n\n"
+        f"{listed}\nPin: version {pattern}\nPin-Priority: 1001\n\n"
         f"{listed}\nPin: version *\nPin-Priority: -1\n"
     )
 

@@ -8,7 +8,7 @@ from ..cuda.architectures import numbers
 from ..description.spec import Orders
 from ..errors import FleetError
 from ..hardware.model import Hardware
-from ..node import docker, files
+from ..node import docker, docker_setup, files
 from ..node.layout import Node
 from . import boot, daemon, job, packages
 from .packages import Index, System
@@ -23,6 +23,7 @@ NAMES = (
     "libnvidia-container1",
 )
 PIN = own_file("preferences.d", TOOLKIT)
+UNPINNED = "# vllm-fleet looks after the container toolkit. No version is named, so apt may bring its fixes.\n"
 
 
 def plan(node: Node, hardware: Hardware, system: System, want: Packages, orders: Orders) -> Step:
@@ -35,17 +36,19 @@ def plan(node: Node, hardware: Hardware, system: System, want: Packages, orders:
     new_config = daemon.wanted_config()
     is_there = bool(version) or _is_packaged_otherwise(system)
     if want.version not in ("", version, packages.release(version)) or not is_there:
-        version = choose(repository.index(node), want.version or packages.pinned(old_pin))
+        version = choose(repository.index(node), want.version)
         words = [f"{name}={version}" for name in NAMES]
         before = "".join(f"{name}={system.installed[name].version}\n" for name in NAMES if name in system.installed)
         step.changes.append(Change("toolkit packages", before, "".join(f"{word}\n" for word in words)))
     elif repository.is_outdated():
         step.changes.append(Change("repository", "", f"{repository.address}\n", partial(repository.add, node)))
-    if (words or want.version) and (text := packages.pin(version, NAMES)) != old_pin:
+    text = packages.pin(version, NAMES) if want.version else UNPINNED
+    if (words or want.version or old_pin) and text != old_pin:
         step.changes.append(Change(str(PIN), old_pin, text, None if words else partial(files.write, PIN, text)))
     if old_pin and not words and not boot.is_kept(boot.DEVICES, boot.devices()):
         step.changes.append(Change(str(boot.DEVICES), files.read(boot.DEVICES), boot.devices(), daemon.prepare_devices))
-    for_docker = [] if docker.version() else ["running"]
+    if for_docker := [] if docker.version() else ["running"]:
+        docker_setup.require_harmless()
     if new_config:  # only our part is shown: the file may hold a proxy's password
         for_docker.append(f"{daemon.CONFIG} has runtimes.nvidia")
     if daemon.needs_restart():
@@ -54,9 +57,8 @@ def plan(node: Node, hardware: Hardware, system: System, want: Packages, orders:
     if for_docker:
         step.changes.append(Change("Docker", "", "".join(f"{line}\n" for line in for_docker)))
     if words or for_docker:
-        step.job = job.Request(
-            repository, packages.pin(version, NAMES), words, version, allow_downtime=orders.allow_downtime
-        )
+        choices = [job.Choice(version, words, text)] if words else []
+        step.job = job.Request(repository, version, choices, allow_downtime=orders.allow_downtime)
     step.look_again = bool(want.version) and not old_pin and not step.job
     return step
 

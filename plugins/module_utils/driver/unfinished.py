@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from ..node import files
-from . import boot, daemon, packages
+from . import backup, boot, daemon, packages
 from .repository import own_file
 from .wanted import DRIVER, TOOLKIT
 
 
 def roles() -> list[str]:
     """Each installation ends with a unit."""
+    toolkit_pin = files.read(own_file("preferences.d", TOOLKIT))
+    is_ours = packages.OURS in files.read(own_file("preferences.d", DRIVER))
     found = {
-        DRIVER: packages.OURS in files.read(own_file("preferences.d", DRIVER)) and not boot.SETTINGS.exists(),
-        TOOLKIT: own_file("preferences.d", TOOLKIT).exists()
-        and (not boot.DEVICES.exists() or (daemon.UNAWARE.exists() and daemon.needs_restart())),
+        DRIVER: (is_ours and not boot.SETTINGS.exists()) or backup.FOLDER.exists(),
+        # A pin is lifted unless a variable names its version, and then the role runs anyway.
+        TOOLKIT: packages.pinned(toolkit_pin)
+        or (toolkit_pin and (not boot.DEVICES.exists() or (daemon.UNAWARE.exists() and daemon.needs_restart()))),
     }
     return [role for role, is_unfinished in found.items() if is_unfinished]

@@ -16,7 +16,7 @@ from ..hardware.model import Hardware
 DRIVER, TOOLKIT = "nvidia_driver", "nvidia_container_toolkit"
 VARIABLES = (
     *(f"{role}_{key}" for role in (DRIVER, TOOLKIT) for key in ("manage", "version", "repository", "repository_key")),
-    *("nvidia_driver_persistence", "nvidia_driver_power_limit"),
+    *("nvidia_driver_persistence", "nvidia_driver_power_limit", "nvidia_driver_update"),
 )
 VERSIONS = {
     DRIVER: Form(r"[1-9]\d\d(\.\d+){0,2}", "a branch such as 595, or a version such as 595.58.03"),
@@ -42,6 +42,7 @@ class Want:
     toolkit: Packages = field(default_factory=Packages)
     persistence: bool | None = None  # None: on for a driver that we pinned
     power_limits: dict[str, int] = field(default_factory=dict)  # watts, by "all", index or UUID
+    update: bool = False
 
 
 def read(host: str, variables: Mapping[str, Any]) -> tuple[Want, list[Finding]]:
@@ -51,6 +52,7 @@ def read(host: str, variables: Mapping[str, Any]) -> tuple[Want, list[Finding]]:
         _packages(given, TOOLKIT),
         _if_set(given, "nvidia_driver_persistence"),
         _power_limits(*given["nvidia_driver_power_limit"]),
+        bool(_if_set(given, "nvidia_driver_update")),
     )
     return want, given.root.findings
 
@@ -61,7 +63,8 @@ def is_due(want: Want, hardware: Hardware, uses_gpus: bool) -> bool:
     # A limit that is in force may be one whose variable has gone.
     is_limited = any(card.power_limit != card.default_power_limit for card in hardware.cards)
     is_asked = bool(want.driver.version or want.driver.repository or want.power_limits) or want.persistence is not None
-    return is_asked or is_limited or (uses_gpus and bool(hardware.pci_gpus) and hardware.driver.state != "working")
+    is_needed = uses_gpus and bool(hardware.pci_gpus) and hardware.driver.state != "working"
+    return is_asked or want.update or is_limited or is_needed
 
 
 def toolkit_is_due(want: Want, hardware: Hardware, uses_gpu_containers: bool) -> bool:

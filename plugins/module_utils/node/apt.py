@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..artifacts import Progress
 from ..errors import FleetError
@@ -76,6 +80,17 @@ def install(node: Node, packages: list[str], if_offered: tuple[str, ...] = ()) -
             f"Cannot install {' '.join(packages)}: {error}\nDebian packages are not copied from peers. A node without "
             "the internet needs an apt mirror or proxy, or these installed beforehand."
         ) from None
+
+
+@contextlib.contextmanager
+def pinning(pins: dict[Path, str]) -> Iterator[list[str]]:
+    """Options with which apt acts as if these files of preferences.d had these texts."""
+    with tempfile.TemporaryDirectory() as folder:
+        for path in filter(Path.is_file, Path("/etc/apt/preferences.d").glob("*")):
+            shutil.copy(path, folder)
+        for path, text in pins.items():
+            Path(folder, path.name).write_text(text)
+        yield ["-o", f"Dir::Etc::PreferencesParts={folder}"]
 
 
 def update(node: Node) -> None:

@@ -21,6 +21,7 @@ MODULES = ("nvidia", "nvidia-uvm", "nvidia-modeset", "nvidia-drm", "nvidia-peerm
 SOURCES, STATE, KERNELS = Path("/usr/src"), Path("/var/lib/dkms", NAME), Path("/lib/modules")
 FOLDER = f"updates/{NAME}"
 PREFERENCE_FILE = Path("/etc/depmod.d/vllm-fleet-p2p.conf")
+OPTIONS_FILE = Path("/etc/modprobe.d/vllm-fleet-p2p.conf")
 PREFERENCE = "".join(f"override {module} * {FOLDER}\n" for module in MODULES)
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 HOOK = "vllm-fleet-link"
@@ -46,6 +47,22 @@ def kernel_hook(version: str) -> str:
 [ -d "{KERNELS}/$1/build" ] || exit 0
 dkms install "{NAME}/{version}" -k "$1" --force >&2 || echo "{NAME} was not built, so $1 has the stock modules." >&2
 """
+
+
+def undoing(version: str, pin: Path) -> str:
+    """A line of shell that removes the modules once the libraries are of another release, and never fails.
+
+    modprobe would go on preferring them, and no reboot would bring the GPUs back. apt's files cannot hold a `"`.
+    """
+    library, release = "/usr/lib/*-linux-gnu/libnvidia-ml.so", version.partition("+")[0]
+    ours = " ".join(map(str, [PREFERENCE_FILE, OPTIONS_FILE, *KERNEL_HOOKS, pin]))
+    return (
+        f"if [ -e {PREFERENCE_FILE} ] && ls -L {library}.1 >/dev/null 2>&1 && "
+        f"! ls {library}.{release} >/dev/null 2>&1; then "
+        f"echo The driver has left {release}, so its patched P2P modules are removed.; PATH=$PATH:{PATH}; "
+        f"rm -f {ours}; dkms remove {NAME}/{version} --all; rm -rf {source_of(version)}; "
+        "update-initramfs -u -k all; fi; true"
+    )
 
 
 def configuration(version: str, modules: list[str]) -> str:
@@ -96,6 +113,11 @@ def active() -> dict[str, str]:
     """The installed version, by kernel."""
     targets = (link.readlink().parts for link in STATE.glob("kernel-*") if link.exists())
     return {parts[-2]: parts[-3] for parts in targets}
+
+
+def installed_version() -> str:
+    ours = versions()
+    return max((version for version in active().values() if version in ours), default="")
 
 
 def is_built(version: str, kernel: str) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,24 +11,24 @@ from ..artifacts import Progress
 from ..builds import workshop
 from ..builds.output import Reader
 from ..description.spec import Source
+from ..driver import holds
+from ..driver.building import job_count
 from ..errors import FleetError, explain
 from ..hardware import facts
 from ..node import apt, files, processes
 from ..node.layout import Node
 from ..runtimes import tree
 from ..serve.downtime import paused
-from ..wording import GIB
 from . import dkms, preflight, proof, state
 from .wanted import Want
 
-MEMORY_PER_JOB = GIB
 DISK = 3_000_000_000  # the objects carry debugging information until DKMS strips them
 COMPILED = re.compile(r"^.{0,30}\b(CC|CXX|CONFTEST)\b", re.MULTILINE)
 
 
 def run(node: Node, want: Want, allow_downtime: bool, progress: Progress) -> None:
     with workshop.opened(node, progress) as shop:  # one at a time, and never beside a build of vLLM
-        goal, before, options = state.goal(want, state.found()), dkms.active(), files.read(proof.OPTIONS_FILE)
+        goal, before, options = state.goal(want, state.found()), dkms.active(), files.read(dkms.OPTIONS_FILE)
         version, touched = goal.version, False
         try:
             if version and not goal.release:
@@ -47,6 +46,7 @@ def run(node: Node, want: Want, allow_downtime: bool, progress: Progress) -> Non
                 _activate(before, options)
             raise FleetError(f"{explain(error)}\nThe modules that were installed stay in place.") from None
         _remove_all_but([version])
+        holds.write(holds.of_pins())
         for kernel in sorted({*before, *dkms.kernels()}):
             progress(f"updating the initramfs of {kernel}")
             dkms.refresh_initramfs(kernel)
@@ -80,9 +80,6 @@ def _fetch(shop: workshop.Workshop, want: Want) -> str:
 
 
 def _build(shop: workshop.Workshop, version: str, kernels: list[str], allow_downtime: bool) -> None:
-    def job_count() -> int:
-        return workshop.job_count(processes.available_memory(), len(os.sched_getaffinity(0)), MEMORY_PER_JOB)
-
     files.require_space(dkms.STATE, DISK, "the kernel modules' build", "give /var a larger disk")
     headers = [f"linux-headers-{kernel}" for kernel in kernels if not (dkms.KERNELS / kernel / "build").is_dir()]
     apt.ensure(shop.node, ["dkms", "g++", "make", *headers], shop.progress)
@@ -124,7 +121,7 @@ def _showing(log: Path, progress: Progress, title: str) -> contextlib.AbstractCo
 
 def _activate(versions: dict[str, str], options: str) -> None:
     """`versions` is by kernel."""
-    for path, text in ((dkms.PREFERENCE_FILE, dkms.PREFERENCE if versions else ""), (proof.OPTIONS_FILE, options)):
+    for path, text in ((dkms.PREFERENCE_FILE, dkms.PREFERENCE if versions else ""), (dkms.OPTIONS_FILE, options)):
         if text:
             files.write(path, text)
         else:

@@ -13,7 +13,6 @@ from ..node import files
 from ..node.layout import Layout
 from . import dkms
 
-OPTIONS_FILE = Path("/etc/modprobe.d/vllm-fleet-p2p.conf")
 OTHER_GROUPS = "other GPUs"  # the key in settings() for every group that has no proof
 
 
@@ -37,7 +36,7 @@ class Proof:
 def conditions(hardware: Hardware) -> dict[str, str]:
     driver = hardware.driver
     return {
-        "module": records.digest([driver.version, driver.module_sha256, files.read(OPTIONS_FILE)]),
+        "module": records.digest([driver.version, driver.module_sha256, files.read(dkms.OPTIONS_FILE)]),
         "kernel": platform.release(),
         "GPUs": records.digest([[card.index, card.uuid, card.address, card.bar1] for card in hardware.cards]),
         "links": records.digest([hardware.links, hardware.p2p]),

@@ -9,7 +9,6 @@ from .. import records
 from ..node import files
 from ..node.layout import Layout
 from . import dkms
-from .proof import OPTIONS_FILE
 from .wanted import Want
 
 # Patched modules carry the stock version, so only this file tells what runs. A boot empties /run.
@@ -39,7 +38,7 @@ def found() -> Installed:
     active, ours, kernels = dkms.active(), dkms.versions(), dkms.kernels()
     version = next((active[kernel] for kernel in [*kernels, *active] if active.get(kernel) in ours), "")
     having = [kernel for kernel in kernels if active.get(kernel) == version and dkms.wins(kernel)]
-    return Installed(version, files.read(OPTIONS_FILE), having)
+    return Installed(version, files.read(dkms.OPTIONS_FILE), having)
 
 
 def goal(want: Want, now: Installed) -> Installed:

@@ -11,6 +11,11 @@ argument_specs:
         description: A branch or an exact version. Without it a working driver stays, and a bare machine gets the one
           in its lock, or else the newest of branch 595.
         type: raw
+      nvidia_driver_update:
+        description: >-
+          For one run, with -e. Moves a pinned driver to the newest release of its branch, and the kernel to the newest
+          for which the driver compiles.
+        type: raw
       nvidia_driver_repository:
         description: A mirror of NVIDIA's compute/cuda/repos folder. The URL may hold a login.
         type: raw
@@ -25,7 +30,7 @@ argument_specs:
         type: raw
       vllm_allow_driver_change:
         description: >-
-          Let a run replace an installed driver or its kernel modules. There is no way back to the old driver.
+          Let a run replace an installed driver or its kernel modules.
         type: raw
       vllm_allow_reboot:
         description: >-

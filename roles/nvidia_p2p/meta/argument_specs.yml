@@ -28,7 +28,7 @@ argument_specs:
         type: raw
       vllm_allow_driver_change:
         description: >-
-          Let a run replace an installed driver or its kernel modules. There is no way back to the old driver.
+          Let a run replace an installed driver or its kernel modules.
         type: raw
       vllm_allow_downtime:
         description: Let the proof, or a build without memory, stop the node's servers.

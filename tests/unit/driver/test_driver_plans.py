@@ -120,7 +120,7 @@ def test_what_is_to_be_installed(found, named, locked, expected):
 @pytest.mark.parametrize(
     ("found", "orders", "said"),
     [
-        (machine(), Orders(), "no way back.*vllm_allow_driver_change"),
+        (machine(), Orders(), "A reboot follows.*vllm_allow_driver_change"),
         (machine(has_p2p=True), CONSENT, "nvidia_p2p_state: absent"),
         (machine(installed={}, has_runfile=True), CONSENT, "nvidia-uninstall"),
         (machine(installed={"nvidia-kernel-dkms": Package("535.1-1~deb12u1")}), CONSENT, "purge nvidia-kernel-dkms"),
@@ -137,7 +137,7 @@ def test_changes_that_are_refused(found, orders, said):
 def test_with_downtime_allowed_the_outage_is_announced():
     found = machine(gpu_users=["chat"], secure_boot=True, trusts_dkms=True)
     said = decision.judge_change(found, index(), NEW, Orders(allow_driver_change=True, allow_downtime=True))
-    assert ("no way back" in said[0], "chat could not start" in said[1]) == (True, True)
+    assert ("A reboot follows" in said[0], "chat could not start" in said[1]) == (True, True)
 
 
 def test_an_unusable_gpu_stops_an_installation_only_if_it_is_the_last_or_in_use():
@@ -175,17 +175,64 @@ def test_faults_that_no_reboot_cures(driver, said):
         decision.remedy(machine(driver))
 
 
-def test_a_desktop_does_not_lose_its_driver_unasked():
-    def judge(orders, **more):
-        screen = PciDevice("0000:01:00.0", "10de", "2204", driver="nouveau", is_console=True)
-        bare = Machine(Hardware(pci_gpus=[screen], secure_boot=more.pop("secure_boot", False)), system(), **more)
-        return decision.judge_change(bare, index(), NEW, orders)
+def desktop(bound, device="2204", driver=None, secure_boot=False, **more):
+    screen = PciDevice("0000:01:00.0", "10de", device, driver=bound, is_console=True)
+    gpus = [screen, PciDevice("0000:02:00.0", "10de", "2204")]
+    found = Hardware(pci_gpus=gpus, driver=driver or Driver(), secure_boot=secure_boot)
+    return Machine(found, system(), **{"has_desktop": True, **more})
 
-    assert judge(Orders()) == judge(CONSENT, has_desktop=True) == []
-    with pytest.raises(FleetError, match=r"desktop runs on nouveau.*vllm_allow_driver_change"):
-        judge(Orders(), has_desktop=True)
-    with pytest.raises(FleetError, match="no driver at all"):
-        judge(CONSENT, has_desktop=True, secure_boot=True)
+
+@pytest.mark.parametrize("bound", ["nouveau", ""])
+def test_a_desktop_does_not_lose_its_driver_unasked(bound):
+    assert decision.judge_change(desktop(bound, has_desktop=False), index(), NEW, Orders()) == []
+    assert decision.judge_change(desktop(bound), index(), NEW, CONSENT) == []
+    with pytest.raises(FleetError, match=r"draws a desktop.*vllm_allow_driver_change"):
+        decision.judge_change(desktop(bound), index(), NEW, Orders())
+    with pytest.raises(FleetError, match="Turing"):
+        decision.judge_gpus(desktop(bound, device="1b06"))
+    assert decision.remedy(desktop(bound, driver=Driver("unloaded", module_version=NEW), is_ours=True)).kind == "reboot"
+
+
+@pytest.mark.parametrize(
+    ("distribution", "word"),
+    [("debian13", f"nvidia-driver={OLD}-1"), ("ubuntu2404", f"libnvidia-gl-580={OLD}-1ubuntu1")],
+)
+def test_a_desktop_gets_graphics_or_nothing(distribution, word):
+    offered = index(distribution)
+    assert word in packages.transaction(system(distribution), offered, OLD, for_desktop=True)
+    del offered[word.partition("=")[0]]
+    with pytest.raises(FleetError, match="The desktop needs"):
+        packages.transaction(system(distribution), offered, OLD, for_desktop=True)
+
+
+def test_secure_boot_stops_a_first_driver_unless_it_takes_the_modules():
+    with pytest.raises(FleetError, match=r"nothing was changed.*mokutil"):
+        decision.judge_change(machine(Driver(), {}, secure_boot=True), index(), NEW, CONSENT)
+    assert decision.judge_change(machine(Driver(), {}, secure_boot=True, trusts_dkms=True), index(), NEW, CONSENT) == []
+
+
+@pytest.mark.parametrize(
+    ("found", "named", "held"),
+    [
+        (machine(), "", ""),
+        (machine(), "580", "580"),
+        (machine(pinned=OLD), "580", "580"),
+        (machine(pinned="580"), "", "580"),
+        (machine(pinned="580"), OLD, OLD),
+        (machine(pinned=OLD, is_ours=True), "580", OLD),
+    ],
+)
+def test_an_owners_driver_follows_the_fixes_of_its_branch(found, named, held):
+    assert decision.pin_for(found, named) == held
+    assert "Pin: version 580.*\n" in packages.pin("580", NVIDIAS)
+
+
+@pytest.mark.parametrize(
+    ("more", "named", "expected"),
+    [({}, "", ["580"]), ({}, "580", ["580"]), ({}, OLD, []), ({"has_p2p": True}, "", []), ({"is_ours": False}, "", [])],
+)
+def test_an_update_stays_in_the_branch(more, named, expected):
+    assert decision.wishes(machine(**{"pinned": OLD, "is_ours": True, **more}), named, OLD, update=True) == expected
 
 
 def test_no_driver_is_taken_that_a_serving_runtime_cannot_run_on():

@@ -1,12 +1,19 @@
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import Description
-from ansible_collections.gpufleet.vllm.plugins.module_utils.driver import boot, daemon, packages, unfinished
+from ansible_collections.gpufleet.vllm.plugins.module_utils.driver import (
+    backup,
+    boot,
+    daemon,
+    packages,
+    toolkit,
+    unfinished,
+)
 from ansible_collections.gpufleet.vllm.plugins.module_utils.hardware.model import Card, Driver, Hardware
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory import machine
 
 
 def test_an_installation_that_broke_off_is_due_although_its_programs_work(tmp_path, monkeypatch):
     monkeypatch.setattr(unfinished, "own_file", lambda folder, role: tmp_path / role)
-    for module, name in ((boot, "SETTINGS"), (boot, "DEVICES"), (daemon, "UNAWARE")):
+    for module, name in ((boot, "SETTINGS"), (boot, "DEVICES"), (daemon, "UNAWARE"), (backup, "FOLDER")):
         monkeypatch.setattr(module, name, tmp_path / name)
     working = Hardware(cards=[Card("0")], driver=Driver("working"), container_toolkit=True)
 
@@ -16,8 +23,10 @@ def test_an_installation_that_broke_off_is_due_although_its_programs_work(tmp_pa
     (tmp_path / "nvidia_driver").write_text(packages.pin("595.58.03", ["nvidia-driver-cuda"]))
     assert due() == []  # someone else installed it
     (tmp_path / "nvidia_driver").write_text(packages.pin("595.58.03", ["nvidia-driver-cuda"], is_ours=True))
-    (tmp_path / "nvidia_container_toolkit").touch()
+    (tmp_path / "nvidia_container_toolkit").write_text(toolkit.UNPINNED)
     assert due() == ["nvidia_driver", "nvidia_container_toolkit"]
     boot.SETTINGS.touch()
     boot.DEVICES.touch()
     assert due() == []
+    (tmp_path / "nvidia_container_toolkit").write_text(packages.pin("1.19.0-1", toolkit.NAMES))
+    assert due() == ["nvidia_container_toolkit"]  # no variable names that version
