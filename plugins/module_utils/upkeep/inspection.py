@@ -7,7 +7,7 @@ import json
 from .. import records, staging
 from ..builds import begun
 from ..description.spec import Secrets
-from ..driver import unfinished
+from ..driver import holds, unfinished
 from ..hardware import facts as hardware_facts
 from ..measure import baseline
 from ..node import facts, jobs, links, tools
@@ -36,13 +36,14 @@ def answer(node: Node, options: records.Data) -> records.Data:
         "previous": states.previous if options.get("previous") else None,
         "unverified": status.unverified(node) if options.get("previous") else [],
         "staged": {name: found for name, pin in pins.items() if (found := staging.find(node, pin))},
-        "lacking": tools.lacking(node, tools.Needs(options["agent"], user=True)),
+        "lacking": [*tools.lacking(node, tools.Needs(options["agent"], user=True)), *holds.lacking(node)],
         "switching": switching,
         "begun": begun.every(node),
         "baselines": {} if states.current.recorded else baseline.kept(node, states.current),
         "settled": settled.signature(node, states.current, secrets) if secrets and not switching else "",
     }
     result = {"inspection": inspection, "due": unfinished.roles(), "links": links.present()}
+    result["cautions"] = holds.waiting() if options.get("check") else []
     if options.get("check") and inspection["settled"]:
         checked = checking.answer(node, {"quick": True, "patience": PATIENCE})
         result.update({} if checked.get("failed") else checked)
