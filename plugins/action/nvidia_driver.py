@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ..module_utils.driver import wanted
 from ..module_utils.driver.run import Order
 from ..module_utils.errors import FleetError
@@ -13,6 +15,7 @@ from ..plugin_utils.tasks.action import Action, Result
 class ActionModule(Action):
     def perform(self) -> Result:
         want = self.read(wanted.VARIABLES, wanted.read)
+        want = replace(want, update=want.update and not self.arguments.get("rebooted"))
         if not want.driver.manage:
             return {"reboot": ""}
         result = installing.converge(self, "nvidia_driver", Order(want, self.orders, self._locked()))

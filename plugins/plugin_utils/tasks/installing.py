@@ -40,7 +40,8 @@ def converge(action: Action, module: str, order: Order) -> Result:
         name = call(replace(order, agent=bundle.version()), archive=bundle.archive())["job"]
         if name and (error := finish(name)):
             raise FleetError(error)
-        if (result := call(order)).get("needs_job", True):
+        updated = replace(order, want=replace(order.want, update=False))  # the job has taken what there was
+        if (result := call(updated)).get("needs_job", True):
             raise FleetError("The installation ended, yet something is missing. --check --diff shows what.")
     diff = [entry for change in changes.values() for entry in action.change(*change)]
     return {"changed": bool(changes), "diff": diff, "reboot": result["reboot"]}
