@@ -38,8 +38,8 @@ def serving(own_fleet, host, standin_runtime):
     return own_fleet.run("site")
 
 
-def settings(host):
-    pid = views.main_pid(host, "chat")
+def settings(host, pid=None):
+    pid = pid or views.main_pid(host, "chat")
     words = host.run(f"cat /proc/{pid}/environ /proc/{pid}/cmdline", user="vllm-fleet")
     return [word for word in CHANGES if word in words.stdout.split("\0")]
 
@@ -80,6 +80,10 @@ def test_a_passed_proof_turns_p2p_on_and_is_remembered(own_fleet, host, serving)
 @pytest.mark.slow
 def test_an_outdated_proof_turns_p2p_off(own_fleet, host, serving):
     hardware.change(host, cmdline="iommu=pt")
+    host.run("systemctl restart vllm-fleet-chat")  # as at a boot, before any run
+    views.await_serving(host, 8000)
+    server = host.run(f"pgrep -P {views.main_pid(host, 'chat')}").stdout.split()[0]
+    assert set(FAILED) <= set(settings(host, server))
     run = own_fleet.run("site")
     assert "unproven since the IOMMU settings changed" in run and "vllm_allow_downtime" in run
     assert (settings(host), own_fleet.lock(host)["observed"]["p2p"]) == (FAILED, {"0,1": "unproven"})

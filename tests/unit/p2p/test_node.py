@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.vllm.plugins.module_utils.hardware import facts
 from ansible_collections.gpufleet.vllm.plugins.module_utils.hardware.model import Driver, Hardware
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node import files, processes
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.gpus import Gpu
-from ansible_collections.gpufleet.vllm.plugins.module_utils.p2p import attempt, dkms, proof
+from ansible_collections.gpufleet.vllm.plugins.module_utils.p2p import attempt, dkms, proof, start, tuning
 
 from tests.unit.node.machine import apart, node, program
 from tests.unit.serve.world import IMAGE, ME, launch_of
@@ -27,6 +28,16 @@ def test_a_proof_ages_with_the_module_and_the_kernel_and_then_allows_nothing(nod
     later = Hardware(driver=Driver("working", module_sha256="b"))
     assert proof.latest(node, later)[0].outdated_by == ["module", "kernel"]
     assert proof.settings(node, later) == {"0,1": "unproven"}
+
+
+def test_a_server_that_boots_under_another_kernel_starts_without_p2p(node, monkeypatch):
+    monkeypatch.setattr(facts, "read", Hardware)
+    assert start.overrides(node, tuning.ENABLED, [], GPUS) == ({}, [])  # the user's own settings
+    proof.remember(node, proof.Proof("2,3", "passed", conditions=proof.conditions(Hardware())))
+    assert start.overrides(node, tuning.ENABLED, [], GPUS) == ({}, [])
+    monkeypatch.setattr(platform, "release", lambda: "another")
+    off = ({"NCCL_P2P_DISABLE": "1"}, ["--disable-custom-all-reduce"])
+    assert (start.overrides(node, tuning.ENABLED, [], GPUS), start.overrides(node, {}, [], GPUS)) == (off, ({}, []))
 
 
 def test_patched_modules_get_only_what_a_proof_has_shown(node, tmp_path, monkeypatch):
