@@ -23,6 +23,7 @@ from ..gateway import hold
 from ..health.verify import is_ready
 from ..node import docker, files, gpus, pressure, processes
 from ..node.layout import Layout
+from ..p2p import start as p2p
 from ..ranks.tie import Tie
 from ..ranks.wire import Parted
 from ..scripts.vllm_fleet_key import REVISION_VARIABLE
@@ -169,6 +170,10 @@ class Launcher:
         command, own_gpus = self.command, self.own_gpus
         held = hold.variables(self.layout, self.launch.name, self.revision.folder.name)
         held |= self.ports.before_start(self.tie.addresses if self.tie else ())
+        without_p2p, flags = p2p.overrides(self.layout, self.launch.env, command, own_gpus)
+        if without_p2p:
+            _say("starting without P2P, because its proof no longer holds. Run site.yml with vllm_allow_downtime.")
+            held, command = held | without_p2p, [*command, *flags]
         if self.launch.container:
             self._remove_container()
             gpus.make_device_files(own_gpus)
