@@ -76,7 +76,10 @@ def from_folder(scenario, folder):
 
 @pytest.fixture(scope="module")
 def mirror(scratch):
-    """A package index with a torch that the base has, and one that a package would rather have."""
+    """A package index with a torch that the base has, and one that a package would rather have.
+
+    It is the node's extra index, and the default one has a namesake of its package.
+    """
     packages = (
         ("torch", "2.0.0", ()),
         ("torch", "3.0.0", ()),
@@ -85,11 +88,13 @@ def mirror(scratch):
     )
     for name, version, requires in packages:
         standin.wheel(scratch / "index" / name, name, version, requires)
+    standin.wheel(scratch / "index/public/extra", "extra", "99")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=scratch / "index")
     with http.server.ThreadingHTTPServer((network.GATEWAY, 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://me:{MIRROR_PASSWORD}@{network.GATEWAY}:{server.server_port}"
-        yield {"PIP_INDEX_URL": url, "UV_DEFAULT_INDEX": url, "PIP_TRUSTED_HOST": network.GATEWAY}
+        public = dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), f"{url}/public")
+        yield {**public, "PIP_EXTRA_INDEX_URL": url, "PIP_TRUSTED_HOST": network.GATEWAY}
         server.shutdown()
 
 

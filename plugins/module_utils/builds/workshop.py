@@ -79,8 +79,8 @@ def opened(node: Node, progress: Progress) -> Iterator[Workshop]:
     with files.locked(node.home / "builds" / "lock"):
         shop = Workshop(node, progress, {"PATH": os.defpath, **CCACHE, "CCACHE_DIR": str(cache_of(node))})
         _end_leftovers(shop)
-        files.remove(shop.folder)
-        shop.output.mkdir(parents=True)
+        files.make_scratch(shop.folder)
+        shop.output.mkdir()
         shop.env.update(uv.environment(node), VIRTUAL_ENV=str(shop.venv), WHEEL_DIR=str(shop.output))
         shop.env.update({MARK: str(shop.folder), "CUDA_VISIBLE_DEVICES": ""})
         shop.env["PATH"] += f"{os.pathsep}{node.tools / 'bin'}"

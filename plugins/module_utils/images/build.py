@@ -62,8 +62,7 @@ def stage(node: Node, pin: ImagePin, progress: Progress, make_room: Guard, with_
     progress("waiting for another build")
     with files.locked(node.home / "builds" / "lock"):  # one build at a time: each takes the memory that it finds
         work = workplace(node)
-        files.remove(work)
-        work.mkdir(parents=True)
+        files.make_scratch(work)
         try:
             return _stage(node, pin, work, progress, make_room, with_care)
         finally:

@@ -18,6 +18,7 @@ from ..errors import FleetError
 from . import mounts
 
 CHUNK = 1 << 20
+SCRATCH_MARK = ".vllm-fleet"
 DISK_RESERVE = 500_000_000  # logs, the journal and the running server's caches need room too
 
 
@@ -132,6 +133,15 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def make_scratch(folder: Path) -> None:
+    """An empty folder in place of the last one. Behind a link, one of that name can be someone else's."""
+    if folder.parent.is_symlink() and folder.exists() and not (folder / SCRATCH_MARK).exists():
+        raise FleetError(f"{folder} lies behind a link and may be yours, but builds need that name. Move it away.")
+    remove(folder)
+    folder.mkdir(parents=True)
+    (folder / SCRATCH_MARK).touch()
 
 
 def discard(path: Path) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import http.client
 import netrc
@@ -29,11 +28,13 @@ def fetch(node: Node, url: str, target: Path) -> str:
     parts = urllib.parse.urlsplit(url)
     host = parts.netloc.rpartition("@")[2]
     request = urllib.request.Request(parts._replace(netloc=host).geturl())
+    logins = urllib.request.HTTPPasswordMgrWithPriorAuth()  # it follows a redirect only within the host
     if login := _login(parts, env):  # a mirror's
-        request.add_unredirected_header("Authorization", "Basic " + base64.b64encode(login.encode()).decode())
+        logins.add_password(None, f"{parts.scheme}://{host}/", *login, is_authenticated=True)
     proxies = {name.lower()[:-6]: value for name, value in sorted(env.items()) if name.lower().endswith("_proxy")}
     is_direct = urllib.request.proxy_bypass_environment(host, proxies)  # type: ignore[attr-defined]
     opener = urllib.request.build_opener(
+        urllib.request.HTTPBasicAuthHandler(logins),
         urllib.request.ProxyHandler({} if is_direct else {scheme: to for scheme, to in proxies.items() if to}),
         urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=env.get("SSL_CERT_FILE"))),
     )
@@ -42,17 +43,17 @@ def fetch(node: Node, url: str, target: Path) -> str:
             shutil.copyfileobj(response, stream)
             if getattr(response, "length", 0):
                 raise http.client.HTTPException("the connection closed early")
-    except (urllib.error.URLError, http.client.HTTPException, TimeoutError, ConnectionError) as error:
+    except (urllib.error.URLError, http.client.HTTPException, TimeoutError, ConnectionError, ValueError) as error:
         message = f"Cannot download {redact(url)}: {error}. Check the address and the node's network."
         raise Refused(message, getattr(error, "code", 0)) from None
     found = urllib.parse.urlsplit(str(response.url))
     return (found._replace(netloc=parts.netloc) if found.netloc == host else found).geturl()
 
 
-def _login(parts: urllib.parse.SplitResult, env: dict[str, str]) -> str:
+def _login(parts: urllib.parse.SplitResult, env: dict[str, str]) -> tuple[str, str] | None:
     if parts.username:
-        return urllib.parse.unquote(f"{parts.username}:{parts.password or ''}")
+        return urllib.parse.unquote(parts.username), urllib.parse.unquote(parts.password or "")
     with contextlib.suppress(OSError, netrc.NetrcParseError):
         if known := netrc.netrc(env.get("NETRC")).hosts.get(parts.hostname or ""):
-            return f"{known[0]}:{known[2]}"
-    return ""
+            return known[0], known[2] or ""
+    return None

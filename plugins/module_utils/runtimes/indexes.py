@@ -91,6 +91,15 @@ class Sources:
         self.pages += new
         return bool(new)
 
+    def with_login(self, url: str) -> str:
+        """uv leaves it out of the addresses that it prints."""
+        parts, links = urllib.parse.urlsplit(url), self.env.get("UV_FIND_LINKS", "").split(",")
+        known = (*self.indexes.private, self.indexes.default, *self.pytorch, *self.pin.wanted.find_links, *links)
+        for source in (urllib.parse.urlsplit(address(item)) for item in known):
+            if source.scheme == parts.scheme and source.netloc.endswith(f"@{parts.netloc}"):
+                return parts._replace(netloc=source.netloc).geturl()
+        return url
+
     def private_index_of(self, name: str) -> str:
         return next((index for index in self.indexes.private if self._has(index, name)), "")
 

@@ -62,7 +62,7 @@ def resolve(
         if torch := _pytorchs_own(sources, entries):
             with contextlib.suppress(Unsatisfiable):
                 entries = _solve(sources, [*requirements, torch], options)
-        packages = {entry["name"]: _package(node, entry, sources.scratch) for entry in entries}
+        packages = {entry["name"]: _package(sources, entry) for entry in entries}
     return packages, sum(max((file.get("size", 0) for file in _files(entry)), default=0) for entry in entries)
 
 
@@ -159,7 +159,7 @@ def install(
     command += ["--python", folder / "bin" / "python"]
     if processes.available_memory() < headroom.AMPLE:  # uv starts a Python for each core to compile bytecode
         command = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *command]
-    rest, elsewhere = {indexes.name_in(item): item for item in requirements}, []
+    rest, elsewhere = {indexes.name_in(item): item for item in requirements}, list[str]()
     try:
         with sources_of(node, pin) as sources:
             sources.add_pytorchs(name for name in indexes.BUILT_BY_PYTORCH if "+" in rest.get(name, ""))
@@ -209,24 +209,24 @@ def _url(file: dict[str, Any]) -> str:
     return str(file.get("url") or Path("/", file["path"]).as_uri())
 
 
-def _package(node: Node, entry: dict[str, Any], scratch: Path) -> Package:
-    version = entry.get("version", "")
+def _package(sources: indexes.Sources, entry: dict[str, Any]) -> Package:
+    node, version = sources.node, entry.get("version", "")
     if vcs := entry.get("vcs"):
         folder = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""
         return Package(version, f"git+{vcs['url']}@{vcs['commit-id']}{folder}")
     if not _files(entry):
         raise FleetError(f"{entry['name']} is a folder, which no hash can pin. Name a wheel, or use a source runtime.")
-    hashes = sorted(file.get("hashes", {}).get("sha256") or _hash(node, _url(file), scratch) for file in _files(entry))
+    hashes = sorted(file.get("hashes", {}).get("sha256") or _hash(sources, _url(file)) for file in _files(entry))
     url = _url(entry["archive"]).replace(node.home.as_uri() + "/", HOME_MARK + "/") if "archive" in entry else ""
     return Package(version, url, hashes)
 
 
-def _hash(node: Node, url: str, scratch: Path) -> str:
+def _hash(sources: indexes.Sources, url: str) -> str:
     """For an index that publishes none."""
     if url.startswith("file:"):
         return files.sha256(Path(urllib.parse.unquote(urllib.parse.urlsplit(url).path)))
-    download.fetch(node, url, scratch / "file")
-    return files.sha256(scratch / "file")
+    download.fetch(sources.node, sources.with_login(url), sources.scratch / "file")
+    return files.sha256(sources.scratch / "file")
 
 
 def _requirement(node: Node, name: str, package: Package) -> str:

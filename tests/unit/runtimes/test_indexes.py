@@ -5,13 +5,15 @@ import http.server
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import EnvironmentWant
+import unearth
+from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import EnvironmentWant, Source
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.images import buildkit, pip_index
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node import files
-from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes import environment, indexes, uv
+from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes import environment, indexes, tree, uv
 from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes.pins import EnvironmentPin
 
 from tests.rig import standin
@@ -38,6 +40,11 @@ def put(tmp_path, publish):
 @pytest.fixture
 def web(tmp_path):
     class Quiet(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.path.startswith("/locked/") and self.headers["Authorization"] != "Basic bWU6aHVzaA==":  # me:hush
+                return self.send_error(401)
+            return super().do_GET()
+
         def log_message(self, *_):
             pass
 
@@ -61,11 +68,11 @@ def origins(node, pin, packages, folder):
 @pytest.mark.parametrize("version", ["1", "99"], ids=["older", "the same"])
 @pytest.mark.parametrize("way", ["indexes", "folder", "page", "UV_FIND_LINKS", *indexes.FURTHER, "beside cuda"])
 def test_the_private_one_wins(node, put, web, tmp_path, way, version):
-    private, folder = put("private", "plugin", version), str(tmp_path / "private/plugin")
+    private, folder = put("locked", "plugin", version), str(tmp_path / "locked/plugin")
     keys = {
         "indexes": {"indexes": [private]},
         "folder": {"find_links": [folder]},
-        "page": {"find_links": [f"{web}/private/plugin"]},
+        "page": {"find_links": [f"{web.replace('//', '//me:hush@')}/locked/plugin"]},
         "beside cuda": {"indexes": [private], "cuda": "13.2", "torch_index": put("torch", "plugin", "100")},
     }
     node.settings.environment.update({"UV_OFFLINE": "0", "UV_INDEX_STRATEGY": "unsafe-best-match"})
@@ -73,7 +80,7 @@ def test_the_private_one_wins(node, put, web, tmp_path, way, version):
     pin = pin_of(**keys.get(way, {}))
     packages = uv.resolve(node, pin, ["app"])[0]
     assert (packages["plugin"].version, len(packages["plugin"].sha256)) == (version, 1)
-    assert origins(node, pin, packages, tmp_path / "env") == {"app": "index", "plugin": "private"}
+    assert origins(node, pin, packages, tmp_path / "env") == {"app": "index", "plugin": "locked"}
 
 
 def test_a_version_that_only_the_public_index_has_is_an_error_with_the_fix(node, put, tmp_path):
@@ -121,6 +128,25 @@ def test_a_torch_in_the_nodes_own_folder_is_used_but_rules_out_no_other(node, pu
     node.settings.environment["UV_FIND_LINKS"] = str(tmp_path / "cache/torch")
     found = [uv.resolve(node, pin_of(), [f"torch=={version}"])[0]["torch"].version for version in ("2.13", "2.14")]
     assert found == ["2.13+cpu", "2.14"]
+    assert origins(node, pin_of(), uv.resolve(node, pin_of(), ["torch<2.14"])[0], tmp_path / "env") == {
+        "torch": "cache"
+    }
+
+
+def test_a_source_archive_and_a_builds_own_requirements_are_private_too(node, put, tmp_path):
+    for index, version in (("private", "1"), ("index", "99")):
+        files.write(tmp_path / index / f"tree/tree-{version}.tar.gz", index)
+    files.write(tmp_path / "index/tree/index.html", '<a href="tree-99.tar.gz">tree</a>')
+    standin.wheel(tmp_path / "private/tree", "plugin", "1", files={"plugin.py": "'private'"})
+    backend = "import plugin\ndef build_wheel(*_, **__): exit(f'built with {open(plugin.__file__).read()}')"
+    files.write(tmp_path / "project/backend.py", backend)
+    system = '[build-system]\nrequires = ["plugin"]\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    files.write(tmp_path / "project/pyproject.toml", system)
+    pin = pin_of(find_links=[str(tmp_path / "private/tree")])
+    with pytest.raises(FleetError, match="built with 'private'"):
+        uv.resolve(node, pin, [(tmp_path / "project").as_uri()])
+    node.settings.environment["PYTHONPATH"] = str(Path(unearth.__file__).parents[1])
+    assert tree.archive(node, tree.fetch(node, Source(archive="tree"), "", pin)).read_text() == "private"
 
 
 def test_pypi_as_an_extra_index_comes_last():
@@ -130,8 +156,8 @@ def test_pypi_as_an_extra_index_comes_last():
 
 @pytest.mark.parametrize("is_up", [True, False])
 def test_the_pip_of_an_image_build_gets_the_private_one_or_none(node, put, web, tmp_path, is_up):
-    put("private", "plugin", "1")
-    private = f"{web}/private" if is_up else "http://127.0.0.1:9/private"
+    put("locked", "plugin", "1")
+    private = f"{web.replace('//', '//me:hush@')}/locked" if is_up else "http://127.0.0.1:9/private"
     env = {"PIP_INDEX_URL": f"{web}/index", "UV_DEFAULT_INDEX": f"{web}/index", "PIP_EXTRA_INDEX_URL": private}
     with pip_index.for_build(node, env) as index:
         files.write(tmp_path / "pip.conf", buildkit.network_settings(env, index)[1]["VLLM_FLEET_PIP"])

@@ -204,6 +204,16 @@ def test_nothing_goes_through_a_link(node, tmp_path, link):
     assert why_kept(node, node.home / "uv/cache") == f"{node.home / link} is a link"
 
 
+def test_a_build_does_not_clear_the_users_folder_behind_a_link(node, tmp_path):
+    files.write(tmp_path / "disk/work/thesis", "mine")
+    (node.home / "builds").symlink_to(tmp_path / "disk")
+    with pytest.raises(FleetError, match="may be yours"):
+        files.make_scratch(node.home / "builds/work")
+    (tmp_path / "disk/work").rename(tmp_path / "disk/mine")
+    for _ in range(2):
+        files.make_scratch(node.home / "builds/work")
+
+
 def test_mounts_in_and_of_a_folder_keep_it(node, weights, mount):
     mount("/srv/model", root=weights, device="259:2")
     assert why_kept(node, weights) == "it is mounted at /srv/model"
