@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -246,7 +247,9 @@ class Transaction:
         states = journal.read(self.node).states[-2:]
         used = {self.node.revision(name, entry.revision) for state in states for name, entry in state.services.items()}
         for folder in set(self.node.home.glob("services/*/*")) - used:
-            files.remove(folder)
+            is_ours = re.fullmatch(r"[0-9a-f]{16}(-\d+)?", folder.name) and not folder.parent.is_symlink()
+            if is_ours:
+                files.discard(folder)
 
 
 def _headline(error: str) -> str:
