@@ -10,6 +10,15 @@
     - role: gpufleet.vllm.gateway
       when: __vllm_next.starts_gateway | default(false)
 
+- name: Tidy the gateways
+  hosts: "{{ query('gpufleet.vllm.gateways', 'untidy') }}"
+  gather_facts: false
+  become: true
+  tasks:
+    - name: Remove the routes and keys that are no longer needed
+      gpufleet.vllm.gateway_routes:
+        step: tidy
+
 - name: Summary
   hosts: all
   gather_facts: false

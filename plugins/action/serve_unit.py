@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..module_utils import records, staging
+from ..module_utils.description import gateway
 from ..module_utils.p2p import wanted as p2p
 from ..module_utils.p2p.tuning import in_force
 from ..module_utils.serve import launch
@@ -51,7 +52,8 @@ class ActionModule(Action):
         # A proof may have stopped servers since the inspection.
         is_settled = plan.settled == records.digest(wanted) and not (plan.unstaged or proved)
         if is_settled and not (restart or ranks.spanning(description)):  # another node may restart its rank
-            return {**for_lock, "interrupts": [], "concerns_others": False}
+            shared.post(shared.FINISHED, self.host, True)
+            return self._with_routes({**for_lock, "interrupts": [], "concerns_others": False})
         secrets = json.dumps(records.dump({name: description.secrets[name] for name in wanted}))
         result = self.call("serve_unit", services=wanted, secrets=secrets, absent=plan.absent, restart=restart)
         before = ranks.seen().get(self.host)
@@ -72,7 +74,26 @@ class ActionModule(Action):
             }
         )
         result.update(concerns_others=bool(result["interrupts"] or own_ranks or starts_gateway))
-        return {**result, "order": order, **for_lock, "starts_gateway": starts_gateway}
+        if gateway.NAME in set(result["rekeyed"]) - set(touches):
+            notes.append("gateway: has taken its new api_key")
+        return self._with_routes({**result, "order": order, **for_lock, "starts_gateway": starts_gateway})
+
+    def _with_routes(self, result: Result) -> Result:
+        """This host's gateway gets the inventory's routes before any host switches."""
+        service = self.description.services.get(gateway.NAME)
+        if not (service and service.is_gateway and service.state == "started"):
+            return result
+        from ..plugin_utils.run.routing import Routing  # a fleet without a gateway does not pay for it
+
+        routing = Routing(self.host, self.lookup)
+        update = json.dumps(records.dump(routing.of_inventory()))
+        told = self.call("gateway_routes", update=update, all_hosts=routing.hosts)
+        if not told["is_tidy"]:
+            shared.post(shared.UNTIDY, self.host, True)
+        if told["changed"]:
+            result["notes"].append("gateway: has taken new routes or keys of its replicas")
+        diff = [*result.get("diff", []), *told["diff"]]
+        return {**result, "changed": bool(result.get("changed") or told["changed"]), "diff": diff}
 
     def _moves(self, plan: Plan, new: dict[str, Record]) -> Iterator[str]:
         for name, slots in plan.outgoing.items():

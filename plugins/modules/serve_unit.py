@@ -69,6 +69,11 @@ starts_gateway:
   description: Whether the switch starts a gateway.
   type: bool
   returned: with RV(order)
+rekeyed:
+  description: The running services whose C(api_key) changes.
+  type: list
+  elements: str
+  returned: with RV(order)
 interrupts:
   description: The served names that the switch will take down for a while.
   type: list
@@ -88,6 +93,7 @@ from ..module_utils.health.verify import is_ready
 from ..module_utils.node.layout import Node
 from ..module_utils.serve import journal, preflight, switch
 from ..module_utils.serve.entries import Wanted, entry_for
+from ..module_utils.serve.revisions import Revision
 from ..module_utils.serve.supervisors.choice import supervisor_of
 
 # What the action plugin makes of the documented options.
@@ -102,8 +108,12 @@ OPTIONS = {
 def render(module: AnsibleModule, node: Node) -> dict[str, Any]:
     params, current = module.params, journal.read(node).current
     entries = {name: entry.stopped() for name, entry in current.services.items() if name not in params["absent"]}
+    rekeyed = []
     for name, wanted in params["services"].items():
         secrets = records.load(Secrets, json.loads(params["secrets"])[name])
+        verified = current.started.get(name)
+        if verified and Revision.of(node, name, verified.revision).secrets.api_keys != secrets.api_keys:
+            rekeyed.append(name)
         entries[name] = entry_for(node, records.load(Wanted, wanted), secrets, prepare=not module.check_mode)
     before, after = (
         {name: entry.unit for name, entry in group.items() if entry.started} for group in (current.services, entries)
@@ -127,7 +137,8 @@ def render(module: AnsibleModule, node: Node) -> dict[str, Any]:
     starts = sorted({served for name in coming for served in entries[name].launch.expectation.names})
     interrupts = sorted({served for entry in serving for served in entry.launch.expectation.names})
     return {
-        "changed": before != after,
+        "changed": before != after or bool(rekeyed),
+        "rekeyed": rekeyed,
         "diff": diff,
         "services": entries,
         "touches": [*plan.changes.stop, *plan.changes.start],

@@ -117,6 +117,104 @@ def test_a_candidate_that_fails_its_checks_answers_no_client(own_fleet, hosts, d
     describe({"max-model-len": 2048})
 
 
+@pytest.fixture
+def edit(own_fleet, hosts, describe):
+    """Gives a host's replica another name and other settings. None removes it."""
+    describe({"max-model-len": 2048})
+    original = {host.name: own_fleet.get(host, "vllm_services") for host in hosts}
+
+    def change(host, name="chat", port=8000, **settings):
+        others = dict(original[host.name])
+        chat = others.pop("chat")
+        chat = {**chat, "args": {**chat["args"], "port": port}, **settings}
+        own_fleet.set(host, vllm_services={**others, **({name: chat} if name else {})})
+
+    return change
+
+
+def routes(host):
+    table = json.loads(host.run(f"cat $(ls -t {views.HOME}/services/gateway/*/routes.json | head -1)").stdout)
+    live = {(item["label"], int(item["url"].rpartition(":")[2])) for item in table["replicas"] if "state" not in item}
+    return live, {key for label, _ in live for key in table["keys"][label]}
+
+
+def test_replicas_are_renamed_moved_rekeyed_and_removed_without_a_failed_request(own_fleet, hosts, edit, gateway):
+    front, back = hosts
+    pid, embedder = views.main_pid(front, "gateway"), (f"{front.name}/embedder", 8001)
+
+    def under_load(title, *words, playbook="site", **extra):
+        with gateway.traffic() as outcomes:
+            own_fleet.run(playbook, *words, **extra)
+        print(f"{title}: {len(faults(outcomes))} of {len(outcomes)} failed")
+        assert (faults(outcomes), {kind for kind, _, _ in outcomes}) == ([], {"short", "stream"})
+
+    own_fleet.set(front, vllm_gateway={**GATEWAY, "api_key": [clients.KEY, "sk-second-client"]})
+    edit(front, port=8010, api_key="sk-new-one")
+    edit(back, "talk", 8010, api_key="sk-new-two")
+    under_load("both moved and re-keyed, one renamed, and a new key for clients")
+    assert gateway.ask("/v1/models", key="sk-second-client")[0] == 200
+    moved = {embedder, (f"{front.name}/chat", 8010), (f"{back.name}/talk", 8010)}
+    assert routes(front) == (moved, {KEYS[3], "sk-new-one", "sk-new-two"})
+
+    own_fleet.set(front, vllm_gateway=GATEWAY)
+    edit(front, None)
+    under_load("one removed", front)
+    assert gateway.ask("/v1/models", key="sk-second-client")[0] == 401
+
+    edit(back, "talk", 8020, api_key="sk-new-three", env={"STANDIN_FAULT": "garbage"})
+    assert "Restored and verified talk" in own_fleet.run("site", back, fails=True)
+    assert clients.short(gateway) == (f"{back.name}/talk", ""), "after a failed move of the last replica"
+    own_fleet.run("rollback", back)
+    assert clients.short(gateway) == (f"{back.name}/chat", ""), "after a rollback without the gateway's host"
+
+    edit(back, None)
+    edit(front)
+    under_load("moved to another host")
+    assert routes(front) == ({embedder, (f"{front.name}/chat", 8000)}, {KEYS[3], KEYS[1]})
+    assert views.main_pid(front, "gateway") == pid
+    assert own_fleet.run("site").changed == 0
+
+
+def test_a_stopped_model_answers_503_and_a_restart_of_the_gateway_cuts_no_answer(own_fleet, hosts, edit, gateway):
+    front, back = hosts
+    services = own_fleet.get(front, "vllm_services")
+    own_fleet.set(back, vllm_services={})
+    own_fleet.set(front, vllm_services={name: {**item, "state": "stopped"} for name, item in services.items()})
+    own_fleet.run("site")
+    status, text, _ = gateway.chat()
+    assert (status, f"{front.name}/chat is stopped" in text) == (503, True)
+    assert json.loads(gateway.ask("/v1/models")[1])["data"] == []
+
+    edit(front)
+    edit(back)
+    own_fleet.run("site")
+    with ThreadPoolExecutor() as pool:
+        restart = own_fleet.launch("site", front, vllm_restart="gateway")
+        answers, closed = [], f"test -e {views.HOME}/guard/.holds/gateway@*.closed"
+        while restart.poll() is None and front.run(closed, check=False).rc:
+            answers.append(pool.submit(gateway.chat, clients.ESSAY, stream=True, max_tokens=clients.STREAMED))
+            machine.wait_until(lambda: len(answers) < 2 or answers[-2].done(), "An answer does not end.")
+        output = restart.communicate()[0]
+    assert restart.returncode == 0, output
+    accepted = [answer for answer in answers if not isinstance(answer.exception(), ConnectionRefusedError)]
+    for status, text, _ in (answer.result() for answer in accepted):
+        assert len(clients.deltas(text)) >= clients.STREAMED if status == 200 else "is being changed" in text
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "reason"),
+    [
+        ({"model": "chat", "api_base": "http://127.0.0.1:8001/v1"}, 400, "api_base is not allowed in request body."),
+        ({"model": "other"}, 404, "The model other does not exist. The gateway has: acme/embedder, chat."),
+        ({}, 400, "The request names no model."),
+        ({"model": "chat", "max_tokens": 9999}, 400, "maximum context length"),
+    ],
+)
+def test_a_rejected_request_is_told_why(gateway, body, status, reason):
+    answered, text, _ = gateway.ask("/v1/chat/completions", {"messages": clients.QUESTION, **body})
+    assert (answered, reason in json.loads(text)["error"]["message"]) == (status, True), text
+
+
 def test_prometheus_scrapes_the_targets_and_promtool_passes_the_rules(own_fleet, hosts, gateway, scratch):
     host = hosts[0]
     host.install("prometheus", "prometheus-node-exporter")

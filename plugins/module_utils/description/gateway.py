@@ -34,6 +34,7 @@ class Wanted:
     service: Service  # without its routes, which other hosts' variables give
     secrets: Secrets = field(default_factory=Secrets)
     exclude: list[str] = field(default_factory=list)
+    names_host: bool = False
 
 
 def read(value: Any, at: Place, files: Files) -> Wanted:
@@ -60,7 +61,7 @@ def read(value: Any, at: Place, files: Files) -> Wanted:
         speed=Speed(baseline=False),
         routes=[],
     )
-    return Wanted(service, secrets, (at / "exclude").texts(given.get("exclude")))
+    return Wanted(service, secrets, (at / "exclude").texts(given.get("exclude")), "host" in given)
 
 
 def _tls(value: Any, at: Place) -> dict[str, str]:

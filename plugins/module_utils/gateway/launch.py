@@ -1,8 +1,7 @@
-"""How the gateway starts. Its command has each replica's names and address, and none of its flags."""
+"""How the gateway starts. Nothing here depends on its routes, so they change without a restart."""
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 
 from .. import records
@@ -23,12 +22,9 @@ SETTINGS = {
 
 
 def build(service: Service, runtime: str, site: Site) -> Launch:
-    layout, user, routes = Layout(Path(site.home)), service.user or site.user, service.routes or []
+    layout, user = Layout(Path(site.home)), service.user or site.user
     cache = str(layout.cache(service.name, records.digest([runtime, user])))
     argv = to_argv({**service.args, "host": service.host, "port": service.port})
-    for route in routes:
-        replica = {"label": route.label, "url": route.url, "names": route.names, "key_variable": route.key_variable}
-        argv += ["--replica", json.dumps(replica)]
     return Launch(
         name=service.name,
         command=[f"{runtime}/bin/python", str(layout.script("vllm_fleet_gateway.py")), *argv],
@@ -39,7 +35,7 @@ def build(service: Service, runtime: str, site: Site) -> Launch:
         port=service.port,
         runtime=runtime,
         cache=cache,
-        expectation=Expectation(own_certificate="ssl-certfile" in service.args, routes=routes),
+        expectation=Expectation(own_certificate="ssl-certfile" in service.args, gateway=True),
         reads=sorted(set(service.args.values())),  # the certificate and its key
         gpus=[],
         health=service.health,

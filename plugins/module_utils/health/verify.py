@@ -34,7 +34,7 @@ def verify(
 ) -> Report:
     """Whatever the server does ends up in the report. `quick` costs the model list and one token."""
     server = Server(Client(url, expectation.request_timeout, api_key, expectation.own_certificate), expectation)
-    if expectation.routes:
+    if expectation.is_gateway:
         return gateway.check(server.client, expectation, quick, lambda one: verify(url, one, api_key, quick))
     checks: list[Check] = []
     kind = ""

@@ -1,14 +1,14 @@
 """The gateway: LiteLLM's proxy behind the key middleware, with only the routes that clients need.
 
-LiteLLM learns of a dead replica from failed requests or from completions of its own, and a host that is switched off
-fails none for minutes. So this file asks each replica every second, and LiteLLM chooses among those that answer.
-It runs in the gateway's environment, so it imports nothing from the collection but the middleware beside it.
+It follows two files of its revision while it runs: its clients' keys, and its routes with the replicas' keys.
+It runs in the gateway's environment, so it imports nothing from the collection but the scripts beside it.
 """
 
 from __future__ import annotations
 
 import argparse
 import asyncio
+import contextlib
 import importlib
 import json
 import os
@@ -17,118 +17,184 @@ import socket
 from pathlib import Path
 from typing import Any
 
-import aiohttp
 import litellm
 import uvicorn
 from litellm.integrations.custom_logger import CustomLogger
-from vllm_fleet_key import GATEWAY_HEADER, PROBE, Message, Receive, RequireKey, Send, answer
+from litellm.proxy.auth.auth_utils import is_request_body_safe
+from vllm_fleet_key import REVISION_VARIABLE, Message, Receive, RequireKey, Send, answer, digests_of
+from vllm_fleet_replicas import HEADERS, Replica, Replicas
 
 ROUTES = ("models", "chat/completions", "completions", "embeddings", "rerank", "responses", "messages")
 PASSED_ON = {"/rerank", *(f"/v1/{route}" for route in ROUTES)}  # LiteLLM sends transcriptions without HEADERS
-ASK_EVERY, ASK_TIMEOUT = 1, 3
+ASK_EVERY = 1
 REQUEST_TIMEOUT = 6 * 3600  # a long answer behind a long queue; a client that gives up ends its request sooner
 KEEP_ALIVE = 95  # longer than clients keep an idle connection, so that they are the ones to close it
-HEADERS = {GATEWAY_HEADER: "1"}
-TROUBLES = {200: "", 401: "has another key", 503: "is being changed, or is failing"}
+CONFIGURATION = {
+    "model_list": [],
+    "router_settings": {
+        "enable_weighted_failover": True,  # a refused request goes to a replica that it has not been to
+        "max_fallbacks": 100,
+        "num_retries": 0,
+        "disable_cooldowns": True,  # they would outlast a replica's return, when the next one leaves
+        "timeout": REQUEST_TIMEOUT,
+    },
+    "general_settings": {"cancel_on_disconnect": True},
+}
 
 
-class Replica:
-    def __init__(self, text: str) -> None:
-        given = json.loads(text)
-        self.label, self.url, self.names = given["label"], given["url"], given["names"]
-        self.key_variable = given.get("key_variable", "")
-        self.trouble = "has not been asked yet"
+class Routing(CustomLogger):  # type: ignore[misc]
+    """LiteLLM knows every route, and chooses among those that answer."""
 
-    def deployment(self, name: str) -> dict[str, Any]:
-        parameters = {
-            "model": f"hosted_vllm/{name}",
-            "api_base": f"{self.url}/v1",
-            "api_key": f"os.environ/{self.key_variable}" if self.key_variable else "none",
-            "extra_headers": HEADERS,
-            "headers": HEADERS,  # the only ones that a rerank sends
-        }
-        return {"model_name": name, "litellm_params": parameters, "model_info": {"id": f"{self.label}|{name}"}}
-
-    async def ask(self, session: aiohttp.ClientSession) -> None:
-        headers = {**HEADERS, "Authorization": f"Bearer {os.environ.get(self.key_variable, 'none')}"}
-        try:
-            async with session.get(self.url + PROBE, headers=headers, allow_redirects=False) as reply:
-                await reply.read()
-            trouble = TROUBLES.get(reply.status, f"answers {reply.status}")
-        except (aiohttp.ClientError, asyncio.TimeoutError) as error:
-            trouble = f"does not answer ({str(error) or 'timed out'})"
-        if trouble != self.trouble:
-            print(f"vllm-fleet: {self.label} at {self.url} {trouble or 'is up'}", flush=True)
-        self.trouble = trouble
-
-
-class Watch(CustomLogger):  # type: ignore[misc]
-    def __init__(self, replicas: list[Replica]) -> None:
+    def __init__(self, proxy: Any, replicas: Replicas) -> None:
         super().__init__()
-        self.replicas = {replica.label: replica for replica in replicas}
-        self.session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=ASK_TIMEOUT))
+        self.proxy, self.replicas = proxy, replicas
+        self.published: list[tuple[str, str]] | None = None
 
-    async def ask_all(self) -> dict[str, str]:
-        await asyncio.gather(*(replica.ask(self.session) for replica in self.replicas.values()))
-        return {label: replica.trouble for label, replica in self.replicas.items()}
-
-    async def keep_asking(self, replica: Replica) -> None:
-        while True:
-            await asyncio.sleep(ASK_EVERY)
-            await replica.ask(self.session)
+    def publish(self) -> None:
+        """One deployment for each name and server, also while a service has two labels."""
+        found = {(name, item.server.url): item for item in self.replicas.live for name in item.route["names"]}
+        now = [(_identity(replica, name), replica.server.key) for (name, _), replica in found.items()]
+        if now != self.published:
+            self.proxy.llm_router.set_model_list([_deployment(item, name) for (name, _), item in found.items()])
+            self.proxy.llm_model_list = self.proxy.llm_router.get_model_list()
+            self.published = now
 
     async def async_filter_deployments(
-        self, healthy_deployments: list[Any], request_kwargs: dict[str, Any] | None = None, **_: Any
+        self, model: str, request_kwargs: dict[str, Any] | None = None, **_: Any
     ) -> list[Any]:
-        """If all that seem up have refused this request, another may have come back within the last second."""
         refused = (request_kwargs or {}).get("_excluded_deployment_ids") or ()
-        untried = {item["model_info"]["id"]: item for item in healthy_deployments}
-        untried = {name: item for name, item in untried.items() if name not in refused}
-        up = [item for name, item in untried.items() if not self.replicas[name.partition("|")[0]].trouble]
-        return up or healthy_deployments
+        up = await self.replicas.up(model, [identity.rpartition("|")[2] for identity in refused])
+        if not up:
+            raise litellm.ServiceUnavailableError(self.replicas.why_not(model), "hosted_vllm", model)
+        self.publish()
+        urls = {f"{replica.server.url}/v1" for replica in up}
+        own = self.proxy.llm_router.get_model_list(model_name=model)
+        return [deployment for deployment in own if deployment["litellm_params"]["api_base"] in urls]
 
-    def metrics(self) -> str:
-        lines = (
-            f"vllm_fleet_replica_up{{replica={json.dumps(label)}}} {int(not replica.trouble)}\n"
-            for label, replica in self.replicas.items()
-        )
-        return "# TYPE vllm_fleet_replica_up gauge\n" + "".join(lines)
+
+def _identity(replica: Replica, name: str) -> str:
+    return f"{replica.label}|{name}|{replica.server.url}"
+
+
+def _deployment(replica: Replica, name: str) -> dict[str, Any]:
+    parameters = {
+        "model": f"hosted_vllm/{name}",
+        "api_base": f"{replica.server.url}/v1",
+        "api_key": replica.server.key,
+        "extra_headers": HEADERS,
+        "headers": HEADERS,  # the only ones that a rerank sends
+    }
+    return {"model_name": name, "litellm_params": parameters, "model_info": {"id": _identity(replica, name)}}
 
 
 class Front:
     """LiteLLM's administration and its pages stay out of reach."""
 
-    def __init__(self, proxy: Any, watch: Watch, master_key: str) -> None:
-        self.proxy, self.watch, self.login = proxy, watch, f"Bearer {master_key}".encode()
+    def __init__(self, routing: Routing, master_key: str) -> None:
+        self.routing, self.replicas, self.login = routing, routing.replicas, f"Bearer {master_key}".encode()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self.proxy(scope, receive, send)
+            await self.routing.proxy.app(scope, receive, send)
         elif scope["path"] in PASSED_ON:
-            headers = [pair for pair in scope["headers"] if pair[0] != b"authorization"]
-            await self.proxy({**scope, "headers": [*headers, (b"authorization", self.login)]}, receive, send)
+            await self._pass_on(scope, receive, send)
         elif scope["path"] == "/health":
             await answer(send, 200, "")
         elif scope["path"] == "/metrics":
-            await answer(send, 200, self.watch.metrics())
+            await answer(send, 200, self._metrics())
         elif scope["path"] == "/fleet/replicas":
-            await answer(send, 200, await self.watch.ask_all())
+            await self.replicas.ask(self.replicas.live)
+            await answer(send, 200, [{"route": item.route, "trouble": item.trouble()} for item in self.replicas.all])
         else:
-            await answer(send, 404, {"error": {"message": f"The gateway has only {', '.join(sorted(PASSED_ON))}."}})
+            await _refuse(send, 404, f"The gateway has only {', '.join(sorted(PASSED_ON))}.")
+
+    async def _pass_on(self, scope: Message, receive: Receive, send: Send) -> None:
+        taken = [await receive()]
+        while taken[-1].get("more_body"):
+            taken.append(await receive())
+        if scope["method"] == "POST" and (refusal := await self._refusal(b"".join(m.get("body", b"") for m in taken))):
+            await _refuse(send, *refusal)
+            return
+
+        async def again() -> Message:
+            return taken.pop(0) if taken else await receive()
+
+        self.routing.publish()
+        headers = [*(pair for pair in scope["headers"] if pair[0] != b"authorization"), (b"authorization", self.login)]
+        await self.routing.proxy.app({**scope, "headers": headers}, again, send)
+
+    async def _refusal(self, body: bytes) -> tuple[int, str] | None:
+        try:
+            request = json.loads(body)
+        except (ValueError, RecursionError) as error:
+            return 400, f"The request is not JSON: {error}."
+        if not (isinstance(request, dict) and isinstance(name := request.get("model"), str)):
+            return 400, "The request names no model."
+        try:  # LiteLLM asks this too, and then answers 500
+            is_request_body_safe(request, {}, None, name)
+        except ValueError as error:
+            return 400, str(error).partition(". ")[0].rstrip(".") + "."  # the rest is for LiteLLM's administrators
+        if not self.replicas.of(name):
+            names = sorted({name for replica in self.replicas.live for name in replica.route["names"]})
+            return 404, f"The model {name} does not exist. The gateway has: {', '.join(names) or 'none'}."
+        return None if await self.replicas.up(name) else (503, self.replicas.why_not(name))
+
+    def _metrics(self) -> str:
+        up = {replica.label for replica in self.replicas.live if not replica.trouble()}
+        labels = dict.fromkeys(replica.label for replica in self.replicas.live)
+        lines = (f"vllm_fleet_replica_up{{replica={json.dumps(label)}}} {int(label in up)}\n" for label in labels)
+        return "# TYPE vllm_fleet_replica_up gauge\n" + "".join(lines)
 
 
-def configuration(replicas: list[Replica]) -> dict[str, Any]:
-    return {
-        "model_list": [replica.deployment(name) for replica in replicas for name in replica.names],
-        "router_settings": {
-            "enable_weighted_failover": True,  # a refused request goes to a replica that it has not been to
-            "max_fallbacks": len(replicas),
-            "num_retries": 0,
-            "disable_cooldowns": True,  # they would outlast a replica's return, when the next one leaves
-            "timeout": REQUEST_TIMEOUT,
-        },
-        "general_settings": {"cancel_on_disconnect": True},
-    }
+async def _refuse(send: Send, status: int, message: str) -> None:
+    await answer(send, status, {"error": {"message": message, "code": status}})
+
+
+class Gateway(RequireKey):  # type: ignore[misc]
+    """Looks at its files before each request, so a run that has written them need not wait."""
+
+    def __init__(self, front: Front, folder: Path) -> None:
+        super().__init__(front)
+        self.replicas, self.folder = front.replicas, folder
+        self.seen: dict[str, tuple[int, int]] = {}
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        self.refresh()
+        await super().__call__(scope, receive, send)
+
+    def refresh(self) -> None:
+        if (own := self._changed("secrets.json")) is not None:
+            self.digests = digests_of(own.get("api_keys", []))
+        if (table := self._changed("routes.json")) is not None:
+            self.replicas.take(table)
+
+    async def keep_asking(self) -> None:
+        """A server that is slow to answer does not hold up the others."""
+        asking: dict[str, asyncio.Task[None]] = {}
+        while True:
+            self.refresh()
+            asking = {url: task for url, task in asking.items() if not task.done()}
+            for replica in self.replicas.live:
+                if replica.server.url not in asking:
+                    asking[replica.server.url] = asyncio.create_task(self.replicas.ask([replica]))
+            await asyncio.sleep(ASK_EVERY)
+
+    def _changed(self, name: str) -> Any:
+        with contextlib.suppress(OSError, ValueError):
+            status = (self.folder / name).stat()
+            if self.seen.get(name) != (mark := (status.st_ino, status.st_mtime_ns)):
+                content = json.loads((self.folder / name).read_bytes())
+                self.seen[name] = mark
+                return content
+        return None
+
+
+def of_command(routes: list[dict[str, Any]]) -> dict[str, Any]:
+    """Earlier releases put the routes into the unit. They hold until the file of routes is there."""
+    variables = {route["label"]: route.get("key_variable", "") for route in routes}
+    keys = {label: [os.environ[name]] for label, name in variables.items() if name in os.environ}
+    replicas = [{key: route[key] for key in ("label", "url", "names")} for route in routes]
+    return {"replicas": replicas, "keys": keys}
 
 
 def leave_tools_whole() -> None:
@@ -146,15 +212,17 @@ def listeners(host: str, port: int) -> list[socket.socket] | None:
 
 async def serve(options: argparse.Namespace) -> None:
     file = Path("litellm.yaml").absolute()
-    file.write_text(json.dumps(configuration(options.replica), indent=1, ensure_ascii=False))
+    file.write_text(json.dumps(CONFIGURATION, indent=1))
     master_key = f"sk-{secrets.token_hex()}"  # it never leaves this process
     os.environ.update(CONFIG_FILE_PATH=str(file), LITELLM_MASTER_KEY=master_key)
-    proxy = importlib.import_module("litellm.proxy.proxy_server").app
+    replicas = Replicas()
+    replicas.take(of_command(options.replica))
+    routing = Routing(importlib.import_module("litellm.proxy.proxy_server"), replicas)
     leave_tools_whole()
-    watch = Watch(options.replica)
-    litellm.callbacks.append(watch)
+    litellm.callbacks.append(routing)
+    gateway = Gateway(Front(routing, master_key), Path(os.environ.get(REVISION_VARIABLE, ".")))
     server = uvicorn.Config(
-        RequireKey(Front(proxy, watch, master_key)),
+        gateway,
         host=options.host,
         port=options.port,
         ssl_certfile=options.ssl_certfile,
@@ -163,17 +231,15 @@ async def serve(options: argparse.Namespace) -> None:
         lifespan="on",
         ws="none",
     )
-    async with watch.session:
-        await watch.ask_all()
-        asking = [asyncio.create_task(watch.keep_asking(replica)) for replica in options.replica]
+    async with replicas.session:
+        asking = asyncio.create_task(gateway.keep_asking())
         await uvicorn.Server(server).serve(listeners(options.host, options.port))
-        for task in asking:
-            task.cancel()
+        asking.cancel()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("--replica", type=Replica, action="append", required=True)
+    parser.add_argument("--replica", type=json.loads, action="append", default=[])
     parser.add_argument("--port", type=int, required=True)
     for flag in ("--host", "--ssl-certfile", "--ssl-keyfile"):
         parser.add_argument(flag)

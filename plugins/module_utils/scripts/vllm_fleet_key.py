@@ -41,7 +41,11 @@ def _key_digests() -> list[bytes]:
         keys = None
     if not (isinstance(keys, list) and keys and all(isinstance(key, str) and key for key in keys)):
         raise RuntimeError(f"{VARIABLE} holds no API key. Set it to a JSON list of keys, or drop this middleware.")
-    # Digests are of one length, so the time of a comparison does not give away a key's length either.
+    return digests_of(keys)
+
+
+def digests_of(keys: list[str]) -> list[bytes]:
+    """They are of one length, so the time of a comparison does not give away a key's length either."""
     return [hashlib.sha256(key.encode()).digest() for key in keys]
 
 

@@ -69,26 +69,56 @@ def decide(
 
 def rounds(changes: Changes, wanted: dict[str, Entry], current: State) -> list[Changes]:
     """All at once, except that replicas on this node take turns, so one of them always serves. A gateway is last."""
-    seen: set[str] = set()
-    later = []
-    for name in changes.start:
-        old, new = current.started.get(name), wanted[name].launch
-        if old and (old.launch.span or new.span):  # its ranks meet in the first round
-            continue
-        if old and name in changes.stop and (old.launch.port, old.launch.gpus) == (new.port, new.gpus):
-            if seen & set(old.launch.expectation.names):
-                later.append(name)
-            seen |= set(old.launch.expectation.names)
+    later = _later_replicas(changes, wanted, current)
     gateways = [name for name in changes.start if wanted[name].launch.is_gateway]
     taken = {wanted[name].launch.port for name in changes.start if name not in gateways}
-    in_the_way = [name for name in gateways if name in current.started and current.started[name].launch.port in taken]
-    later += gateways
+    for name in gateways:
+        is_in_the_way = name in current.started and current.started[name].launch.port in taken
+        later[name] = [name] if name in changes.stop and not is_in_the_way else []
     first = Changes(
-        [name for name in changes.stop if name not in later or name in in_the_way],
+        [name for name in changes.stop if not any(name in stop for stop in later.values())],
         {name: changes.start[name] for name in spans_first(changes.start, wanted) if name not in later},
     )
-    stop_later = set(changes.stop) - set(first.stop)
-    return [first, *(Changes([name] if name in stop_later else [], {name: changes.start[name]}) for name in later)]
+    return [first, *(Changes(stop, {name: changes.start[name]}) for name, stop in later.items())]
+
+
+def _later_replicas(changes: Changes, wanted: dict[str, Entry], current: State) -> dict[str, list[str]]:
+    """Each with the server that it replaces, which keeps its GPUs and its port until then."""
+    pairs = _replaced(changes, wanted, current)
+
+    def can_wait(name: str) -> bool:
+        old = current.started[pairs[name]].launch
+        ports = {wanted[other].launch.port for other in changes.start if other != name}
+        return old.gpus == wanted[name].launch.gpus and old.port not in ports
+
+    seen: set[str] = set()
+    later = {}
+    for name in sorted(pairs, key=can_wait):
+        names = set(current.started[pairs[name]].launch.expectation.names)
+        if can_wait(name) and seen & names:
+            later[name] = [pairs[name]]
+        seen |= names
+    return later
+
+
+def _replaced(changes: Changes, wanted: dict[str, Entry], current: State) -> dict[str, str]:
+    """The server that each replaces: that of its name, or of its earlier name. Ranks meet in the first round."""
+    outgoing = {name: entry.launch for name, entry in current.servers.items() if name in changes.stop}
+    outgoing = {name: launch for name, launch in outgoing.items() if not launch.span}
+    pairs: dict[str, str] = {}
+    for name in changes.start:
+        new = wanted[name].launch
+        renamed = [
+            other
+            for other, old in outgoing.items()
+            if other not in (*changes.start, *pairs.values())
+            and old.gpus == new.gpus
+            and set(old.expectation.names) & set(new.expectation.names)
+        ]
+        found = [name] if name in outgoing else sorted(renamed, key=lambda other: outgoing[other].port != new.port)
+        if found and not new.span:
+            pairs[name] = found[0]
+    return pairs
 
 
 def spans_first(names: Iterable[str], entries: dict[str, Entry]) -> list[str]:

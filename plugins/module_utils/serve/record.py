@@ -33,7 +33,7 @@ class Record:
 
     @property
     def is_gateway(self) -> bool:
-        return "routes" in self.settings
+        return "gateway" in self.settings or "routes" in self.settings
 
     @property
     def pins(self) -> dict[str, records.Data]:
@@ -44,8 +44,7 @@ class Record:
 def settings_of(service: Service) -> records.Data:
     address = {"host": service.host, "port": service.port, "served-model-name": service.served_names}
     given = records.dump(service)
-    if service.routes:
-        routes = {route.label: {"url": route.url, "names": route.names} for route in service.routes}
+    if service.is_gateway:
         args = {"host": service.host, "port": service.port, **service.args}
-        return {"args": args, "routes": routes, **{key: given[key] for key in ("env", "user") if key in given}}
+        return {"args": args, "gateway": True, **{key: given[key] for key in ("env", "user") if key in given}}
     return {"args": {**address, **service.args}, **{key: given[key] for key in RECORDED_SETTINGS if key in given}}

@@ -6,7 +6,7 @@ import time
 
 from ..artifacts import Progress
 from ..errors import FleetError, redact
-from ..gateway import hold
+from ..gateway import hold, routes
 from ..health.report import Check, Report
 from ..health.verify import verify
 from ..node import files, gpus, processes
@@ -67,6 +67,8 @@ class Servers:
         mark = self._marks[entry.launch.name] = self.supervisor.log_mark(entry.launch.name)
         revision = Revision.of(self.node, entry.launch.name, entry.revision)
         revision.prepare(entry.launch, revision.secrets)  # its cache may have been pruned
+        if entry.launch.is_gateway:
+            routes.share(self.node)
         for marker in (revision.halt, revision.stale):
             marker.unlink(missing_ok=True)
         hold.end(self.node, entry.launch.name)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import ipaddress
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...module_utils import records
 from ...module_utils.description import gateway, nodes
 from ...module_utils.description.attachments import Files
 from ...module_utils.description.findings import Finding, errors_in
@@ -25,7 +26,7 @@ Describe = Callable[[str], tuple[Description, list[Finding]]]
 def added(own: Description, hosts: list[str], plain: Plain, describe: Describe, root: Place) -> Description:
     """`plain` reads some of a host's variables, and `describe` gives its services without a gateway."""
     at = root / gateway.VARIABLE
-    given, unreadable = plain(root.host, (gateway.VARIABLE, "inventory_dir"))
+    given, unreadable = plain(root.host, (gateway.VARIABLE, "inventory_dir", *endpoints.VARIABLES))
     root.findings.extend(unreadable)
     if given.get(gateway.VARIABLE) is None:
         return own
@@ -38,8 +39,9 @@ def added(own: Description, hosts: list[str], plain: Plain, describe: Describe, 
     if service.state == "started":
         found = _gather([host for host in hosts if host not in wanted.exclude], plain, describe, at)
         _require_known(wanted.exclude, [*hosts, *(endpoint.label for endpoint, _ in found)], at / "exclude")
-        routes, keys = _routes([pair for pair in found if pair[0].label not in wanted.exclude], at)
-        service, secrets = replace(service, routes=routes), replace(secrets, env={**secrets.env, **keys})
+        service = replace(service, routes=_routes([pair for pair in found if pair[0].label not in wanted.exclude], at))
+        if not (service.args or wanted.names_host):
+            _require_private(endpoints.node_address(given, root), at)
         for name, other in own.services.items():
             taken = [*nodes.ports(other), *([] if other.is_worker else [other.port])]
             if other.state == "started" and service.port in taken:
@@ -72,9 +74,17 @@ def _require_known(excluded: list[str], known: list[str], at: Place) -> None:
             at.warn(f"{shown(name)} is neither a host nor a started HOST/SERVICE.{suggestion(name, known)}")
 
 
-def _routes(found: list[tuple[Endpoint, Secrets]], at: Place) -> tuple[list[Route], dict[str, str]]:
-    """And the secret variables that hold their keys."""
-    routes, keys = [], {}
+def _require_private(address: str, at: Place) -> None:
+    with contextlib.suppress(ValueError):  # a name
+        if ipaddress.ip_address(address).is_global:
+            at.error(
+                f"would take its key in plain HTTP at {address}, a public address. Give it tls, or a host on a private "
+                "network. Behind a firewall or a proxy that does TLS, say host: 0.0.0.0."
+            )
+
+
+def _routes(found: list[tuple[Endpoint, Secrets]], at: Place) -> list[Route]:
+    routes = []
     served = collections.Counter(name for endpoint, _ in found for name in endpoint.service.served_names)
     for endpoint, secrets in found:
         way_out = f"or list {endpoint.label} in {gateway.VARIABLE}.exclude."
@@ -87,17 +97,11 @@ def _routes(found: list[tuple[Endpoint, Secrets]], at: Place) -> tuple[list[Rout
                 f"{endpoint.label} has no api_key, whose guard keeps the gateway away while a server is drained or "
                 f"unverified. Give it one, {way_out}",
             )
-        variable = f"FLEET_KEY_{records.digest(endpoint.label).upper()}" if secrets.api_keys else ""
-        keys.update({variable: secrets.api_keys[0]} if variable else {})
         expected = expectation_of(endpoint.service)
         names, url = [*expected.names, *expected.adapters], endpoint.url(at.host)
-        routes.append(
-            Route(endpoint.label, url, names, variable, bool(expected.tools), max(expected.context, 0), expected.skip)
-        )
+        routes.append(Route(endpoint.label, url, names, tools=bool(expected.tools), context=max(expected.context, 0)))
     _require_own_adapters([endpoint for endpoint, _ in found], at)
-    if not routes and not errors_in(at.findings):
-        at.error("has no started service to route to. Add one, or set state: stopped.")
-    return routes, keys
+    return routes
 
 
 def _require_own_adapters(found: list[Endpoint], at: Place) -> None:

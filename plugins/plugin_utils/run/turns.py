@@ -69,11 +69,15 @@ def announced() -> dict[str, Intent]:
 
 
 def in_order(parties: list[list[str]], intents: dict[str, Intent]) -> list[list[str]]:
-    """Those that serve nobody go first, while their replicas still do. A gateway goes last."""
+    """Those that serve nobody go first, while their replicas still do. A gateway goes last.
 
-    def place(party: list[str]) -> tuple[bool, bool]:
+    A host that gives up a model waits for the one that it moves to.
+    """
+
+    def place(party: list[str]) -> tuple[bool, bool, bool]:
         own = [intents.get(host, Intent()) for host in party]
-        return any(intent.starts_gateway for intent in own), not any(intent.is_unready for intent in own)
+        gives_up = any(set(intent.interrupts) - set(intent.starts) for intent in own)
+        return any(intent.starts_gateway for intent in own), not any(intent.is_unready for intent in own), gives_up
 
     return sorted(map(list, dict.fromkeys(map(tuple, parties))), key=place)
 

@@ -15,12 +15,11 @@ def row(host: str, address: str, entry: Entry, **more: str) -> Row:
     url = launch.url_at(address if launch.host in EVERY_ADDRESS else launch.host) + "/v1"
     if launch.span and launch.is_worker:
         url = f"(rank {launch.span.rank} for {launch.span.hosts[0]})"
-    names = launch.expectation.names[:1] or dict.fromkeys(route.names[0] for route in launch.expectation.routes)
     return {
         "host": host,
         "service": launch.name,
         "url": url if entry.started else "",
-        "model": next(iter(names)) + (f" and {len(names) - 1} more" if len(names) > 1 else ""),
+        "model": "(all)" if launch.is_gateway else launch.expectation.names[0],
         "pin": ", ".join(staging.label(pin) for pin in (record.runtime, record.models.get("model")) if pin),
         **more,
     }

@@ -1,4 +1,15 @@
 ---
+- name: Give each gateway the coming routes, also one outside the run
+  gpufleet.vllm.gateway_routes:
+    step: add
+    state: "{{ __vllm_node.inspection.current }}"
+    next: "{{ __vllm_next }}"
+  delegate_to: "{{ __vllm_gateway }}"
+  loop: "{{ query('gpufleet.vllm.gateways', 'all') }}"
+  loop_control:
+    loop_var: __vllm_gateway
+  when: __vllm_next.order is defined
+
 - name: Launch the switch
   gpufleet.vllm.switch:
     order: "{{ __vllm_turn.order | default(__vllm_next.order) }}"
@@ -10,6 +21,17 @@
     tasks: ["{{ __vllm_switch }}"]
   when: __vllm_next.order is defined
   register: __vllm_switched
+
+- name: Take the earlier routes from each gateway
+  gpufleet.vllm.gateway_routes:
+    step: confirm
+    state: "{{ __vllm_node.inspection.current }}"
+    next: "{{ __vllm_next }}"
+  delegate_to: "{{ __vllm_gateway }}"
+  loop: "{{ query('gpufleet.vllm.gateways', 'all') }}"
+  loop_control:
+    loop_var: __vllm_gateway
+  when: __vllm_next.order is defined
 
 - name: Verify and record
   block:

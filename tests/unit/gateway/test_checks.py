@@ -1,16 +1,32 @@
 """A stand-in for vLLM plays the router here, and says which replicas are up."""
 
+from dataclasses import replace
+
+from ansible_collections.gpufleet.vllm.plugins.module_utils import records
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import Route
+from ansible_collections.gpufleet.vllm.plugins.module_utils.gateway.routes import Replica
 from ansible_collections.gpufleet.vllm.plugins.module_utils.health.expectation import Expectation
 from ansible_collections.gpufleet.vllm.plugins.module_utils.health.verify import verify
 
-CHAT, OTHER = Route("a/s", "http://a:8000", ["chat"], tools=True), Route("b/s", "http://b:8000", ["other"])
+CHAT, OTHER = Replica("a/s", "http://a:8000", ["chat"], tools=True), Replica("b/s", "http://b:8000", ["other"])
 TOOLS = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
 
 
 def report(server, troubles, *routes):
-    server.api.routes["/fleet/replicas"] = lambda _: troubles
-    return verify(server.url, Expectation(routes=list(routes)))
+    server.api.routes["/fleet/replicas"] = lambda _: [
+        {"route": records.dump(route), "trouble": troubles[route.label]} for route in routes
+    ]
+    return verify(server.url, Expectation(gateway=True))
+
+
+def test_a_gateway_whose_models_are_all_stopped_passes(serve):
+    assert not report(serve(), {"a/s": "is stopped"}, replace(CHAT, state="stopping")).failures
+
+
+def test_a_gateway_that_an_earlier_release_started_is_checked_by_the_routes_of_its_command(serve):
+    server = serve()
+    server.api.routes["/fleet/replicas"] = lambda _: {"a/s": ""}
+    assert verify(server.url, Expectation(routes=[Route("a/s", "http://a:8000", ["chat"])])).verified
 
 
 def test_a_replica_that_is_down_is_named_and_the_rest_is_proved(serve):
@@ -35,4 +51,4 @@ def test_what_does_not_come_through_fails_with_the_models_name(serve):
 
 
 def test_another_program_on_its_port_fails(serve):
-    assert "/fleet/replicas answered 404" in str(verify(serve().url, Expectation(routes=[CHAT])).failures[0])
+    assert "/fleet/replicas answered 404" in str(verify(serve().url, Expectation(gateway=True)).failures[0])

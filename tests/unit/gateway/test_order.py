@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import Route
+import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.health.expectation import Expectation
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import changes, downtime, journal
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.changes import Changes
@@ -14,7 +14,7 @@ from tests.unit.serve.world import by_name, entry, state_of
 
 def gateway(port=4000):
     made = entry("gateway", args={"port": port})
-    return replace(made, launch=replace(made.launch, expectation=Expectation(routes=[Route("h/a", "u", ["m"])])))
+    return replace(made, launch=replace(made.launch, expectation=Expectation(gateway=True)))
 
 
 def steps(stop, wanted, current):
@@ -31,6 +31,25 @@ def test_it_goes_on_serving_while_a_model_loads():
 
 def test_it_stops_first_where_a_server_takes_its_port():
     assert steps(["gateway"], [gateway(), entry("a")], [gateway(8000)]) == [(["gateway"], ["a"]), ([], ["gateway"])]
+
+
+@pytest.mark.parametrize(
+    ("new", "expected"),
+    [
+        ({"a": 9000, "b": 9001}, [(["a"], ["a"]), (["b"], ["b"])]),
+        ({"a": 8001, "b": 8002}, [(["b"], ["b"]), (["a"], ["a"])]),
+        ({"c": 8001, "d": 8000}, [(["b"], ["c"]), (["a"], ["d"])]),
+        ({"a": 8001, "b": 8000}, [(["a", "b"], ["a", "b"])]),  # each needs the other's port
+    ],
+)
+def test_replicas_of_one_node_move_and_are_renamed_in_turn(new, expected):
+    old = [entry("a"), entry("b", args={"port": 8001})]
+    assert steps(["a", "b"], [entry(name, args={"port": port}) for name, port in new.items()], old) == expected
+
+
+def test_a_host_gives_up_a_model_after_another_has_started_it():
+    intents = {"from": turns.Intent(interrupts=["m"]), "to": turns.Intent(starts=["m", "n"], interrupts=["n"])}
+    assert turns.in_order([["from"], ["to"]], intents) == [["to"], ["from"]]
 
 
 def test_only_its_own_host_waits():
