@@ -43,8 +43,8 @@ def main(folder, stack):
     (folder / "config.json").write_text(standin.model()["config.json"])
     sides = {"direct": start([sys.executable, "-m", "vllm", "serve", folder, "--served-model-name", "m"])}
     url = f"http://127.0.0.1:{sides['direct'][0]}"
-    replica = json.dumps({"label": "bench/m", "url": url, "names": ["m"]})
-    sides["LiteLLM"] = start([folder / "litellm/bin/python", SCRIPT, "--replica", replica], FLEET_API_KEYS=f'["{KEY}"]')
+    (folder / "routes.json").write_text(json.dumps({"replicas": [{"label": "bench/m", "url": url, "names": ["m"]}]}))
+    sides["LiteLLM"] = start([folder / "litellm/bin/python", SCRIPT], FLEET_API_KEYS=f'["{KEY}"]')
     metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", _free_port()]
     sides["vllm-router"] = start([folder / "router/bin/vllm-router", "--enable-igw", *metrics])
     _request(sides["vllm-router"][0], "/workers", {"url": url, "model_id": "m"})

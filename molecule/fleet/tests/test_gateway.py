@@ -162,6 +162,9 @@ def test_replicas_are_renamed_moved_rekeyed_and_removed_without_a_failed_request
     assert gateway.ask("/v1/models", key="sk-second-client")[0] == 401
 
     edit(back, "talk", 8020, api_key="sk-new-three", env={"STANDIN_FAULT": "garbage"})
+    own_fleet.set(front, ansible_port=1)
+    assert f"The gateway on {front.name} cannot be given" in own_fleet.run("site", back, fails=True)
+    own_fleet.set(front, ansible_port=None)
     assert "Restored and verified talk" in own_fleet.run("site", back, fails=True)
     assert clients.short(gateway) == (f"{back.name}/talk", ""), "after a failed move of the last replica"
     own_fleet.run("rollback", back)
@@ -307,7 +310,7 @@ def test_the_other_playbooks_and_commands_know_the_gateway(own_fleet, hosts, gat
     own_fleet.cli("check", "--offline")
     own_fleet.set(host, vllm_gateway={**GATEWAY, "port": 4001})
     own_fleet.run("site", host)
-    assert "The gateway's settings or routes went back" in own_fleet.run("rollback", host)
+    assert "The gateway's settings went back" in own_fleet.run("rollback", host)
     own_fleet.set(host, vllm_gateway=GATEWAY)
     assert clients.short(gateway)[1] == ""
 

@@ -86,6 +86,11 @@ def updated(table: Table, update: Update) -> Table:
         if is_known(replica.label) and not is_among(replica.label, update.removed) and replica.identity not in withheld
     ]
     keys = dict(table.keys)  # also those of removed services, which a rollback can start again
+    for given in (replica for replica in update.given.replicas if replica.state == "started"):
+        # A rollback gives a renamed service the key of the one that has its port.
+        there = [item.label for item in table.replicas if item.url == given.url and item.state != "stopped"]
+        if known := [key for label in (given.label, *there) for key in table.keys.get(label, [])]:
+            keys[given.label] = list(dict.fromkeys(known))
     for label, own in update.given.keys.items():
         is_final = update.hosts is not None and host_of(label) in update.finished
         keys[label] = own if is_final else list(dict.fromkeys([*keys.get(label, []), *own]))

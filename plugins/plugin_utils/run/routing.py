@@ -58,8 +58,8 @@ class Routing:
         return {
             f"{host}/{name}": secrets.api_keys[:1]
             for name, secrets in description.secrets.items()
-            if name in description.services and description.services[name].state == "started"
-            if not description.services[name].is_gateway and not is_among(f"{host}/{name}", self.exclude)
+            if name in description.services and not description.services[name].is_gateway
+            if not is_among(f"{host}/{name}", self.exclude)
             if secrets.api_keys[:1] not in ([], [keys.UNKNOWN])
         }
 

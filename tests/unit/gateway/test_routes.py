@@ -58,7 +58,7 @@ def test_every_service_with_an_api_is_a_route(wanted):
         "gw/secure at https://gw:8002: org/m (started)",
         "head/s at http://head:8000: org/m (started)",
     ]
-    assert table.keys == {item.label: ["sk-back"] for item in table.replicas if item.state == "started"}
+    assert table.keys == {item.label: ["sk-back"] for item in table.replicas}
 
 
 def test_an_automatic_key_of_which_the_controller_has_no_copy_is_left_as_the_gateway_has_it(wanted, tmp_path):
@@ -75,6 +75,10 @@ def test_the_earlier_route_and_key_stay_until_their_host_has_finished():
     half = updated(during, Update(AFTER, finished=["a"], hosts=["a", "b"]))
     assert half == Table([MOVED_A, B, MOVED_B], {"a/s": ["new-a"], "b/s": ["old-b", "new-b"]})
     assert updated(half, Update(AFTER, finished=["a", "b"], hosts=["a", "b"])) == AFTER
+
+
+def test_a_service_that_gets_its_earlier_name_back_is_tried_with_the_key_that_it_has_now():
+    assert updated(BEFORE, Update(Table([replace(A, label="a/earlier")]))).keys["a/earlier"] == ["old-a"]
 
 
 def test_an_excluded_host_goes_at_once_and_one_that_left_the_inventory_at_the_end():
