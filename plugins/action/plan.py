@@ -8,7 +8,6 @@ from ..module_utils.description.findings import valid
 from ..module_utils.errors import FleetError
 from ..module_utils.serve.journal import State
 from ..module_utils.serve.launch import RUNTIME
-from ..plugin_utils.inventory import keys
 from ..plugin_utils.inventory.hosts import describe_host
 from ..plugin_utils.locks import differences, lock
 from ..plugin_utils.pins import planning, rebuilds, suitability
@@ -25,7 +24,6 @@ class ActionModule(Action):
     def perform(self) -> Result:
         node, description = self.typed(Inspection, "inspection"), self.description
         valid(None, twins.findings(self.host, shared.posted(shared.IDENTITIES)))  # all hosts have answered by now
-        keys.require_known(description)
         locked = lock.read(self.lock_path())
         known = planning.known_good(locked, node.current, description.orders.prefer)
         original = self._original()

@@ -162,7 +162,7 @@ class Health:
     request_timeout: int = 300
     stall_timeout: int = 600  # a start that neither logs, computes nor reads for this long has failed
     phase_timeout: int = 7200  # the ceiling for a start that is busy but stays where it is
-    drain_timeout: int = 60  # how long running requests may take before a change stops their server
+    drain_timeout: int = 60  # how long running requests may stand still before a change stops their server
     freeze_timeout: int = 120  # an engine that owes an answer and does nothing for this long is restarted; 0: never
     memory_guard: bool | None = None  # stop the server before the host's memory runs out; None: on unified memory
 
@@ -176,13 +176,12 @@ class Speed:
 
 @dataclass(frozen=True)
 class Route:
-    """A service as the gateway knows it."""
+    """A started service behind the gateway."""
 
     label: str  # HOST/SERVICE
     url: str
     names: list[str]
-    key_variable: str = ""  # the secret variable that holds its key
-    # For checks and clients. A change in these does not restart the gateway.
+    key_variable: str = ""  # only in what earlier releases stored
     tools: bool = False
     context: int = 0
     skip: list[str] = field(default_factory=list)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils.description.exposure import AUTO
-from ...module_utils.description.findings import valid
 from ...module_utils.description.reading import Place
 from ...module_utils.description.spec import Description
 from ...module_utils.errors import FleetError
@@ -56,19 +55,6 @@ def filled(host: str, description: Description, variables: Mapping[str, Any], at
             key = _read(host, name, variables, at / name / "api_key")
             own[name] = replace(entry, api_keys=[key if item == AUTO else item for item in entry.api_keys])
     return replace(description, secrets=own)
-
-
-def require_known(description: Description) -> None:
-    """A gateway must not lose a route's key because this controller lacks it."""
-    at = Place("", "vllm_gateway")
-    for name, service in description.services.items():
-        for route in service.routes or ():
-            if description.secrets[name].env.get(route.key_variable) == UNKNOWN:
-                at.error(
-                    f"needs the key of {route.label}, of which this inventory has no copy yet. "
-                    f"Run again with {route.label.rpartition('/')[0]} among the hosts, or copy .locks/keys here."
-                )
-    valid(None, at.findings)
 
 
 def _read(host: str, service: str, variables: Mapping[str, Any], at: Place) -> str:

@@ -2,11 +2,10 @@
 
 import subprocess
 
-import pytest
-from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory import keys
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory.hosts import describe_host
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory.loader import Inventory
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.run.routing import Routing
 
 from tests.unit.controller.inventories import cli, inventory
 
@@ -38,14 +37,8 @@ def test_each_server_has_its_own_key_and_the_gateway_knows_them_all(inventory, t
         host, name = owner.split("/")
         assert described(source, host).secrets[name].api_keys == [key]
     assert described(source, "rank").secrets["big"].api_keys == []
-    keys.require_known(front := described(source, "front"))
-    routes, held = front.services["gateway"].routes, front.secrets["gateway"].env
-    assert {route.label: held[route.key_variable] for route in routes} == {owner: made[owner] for owner in OWNERS[:3]}
-
-
-def test_a_gateway_is_not_given_a_key_that_the_controller_lacks(inventory):
-    with pytest.raises(FleetError, match=r"needs the key of copy/chat.*Run again with copy among the hosts"):
-        keys.require_known(described(inventory(HOSTS), "front"))
+    given = Routing("front", Inventory([source]).variables).of_inventory().given
+    assert given.keys == {owner: [made[owner]] for owner in OWNERS[:3]}
 
 
 def test_check_and_render_write_nothing(inventory, cli, tmp_path):

@@ -1,4 +1,4 @@
-"""From an inventory to the gateway's routes, its command, and its clients' settings."""
+"""From an inventory to the gateway's command and its clients' settings."""
 
 import json
 import subprocess
@@ -38,42 +38,10 @@ def rendered(run):
     return lambda hosts: json.loads(run("render", hosts, "gw", "--json")[1])["gateway"]
 
 
-def routes(gateway):
-    found = [json.loads(word) for word in gateway["argv"] if word.startswith("{")]
-    return {route["label"]: (route["url"], route["names"]) for route in found}
-
-
-def test_every_started_service_with_an_api_is_a_route(rendered):
-    hosts = fleet(
-        {**GATEWAY, "exclude": ["private", "d/s"]},
-        a=service({"served-model-name": ["m", "alias"], "lora-modules": ["sql=org/sql"]}),
-        b=service({"host": "::", "port": 9000, "ssl-certfile": "/c.pem"}),
-        c=service(state="stopped"),
-        d=service({"host": "127.0.0.1"}),
-        head=service({"tensor-parallel-size": 2}, nodes=["head", "rank"]),
-        private={"mistaken": True},
-    )
-    hosts |= {"rank": {}, "copy": {"vllm_like": "b", "ansible_host": "2001:db8::1"}, "hypervisor": {}}
-    hosts["b"]["vllm_address"] = "b.example"
-    hosts["gw"]["vllm_services"] = {"own": service(), "inner": service({"host": "127.0.0.1", "port": 8001})}
-    hosts["gw"]["vllm_services"]["secure"] = service({"port": 8002, "ssl-certfile": "/c.pem"})
-    assert routes(rendered(hosts)) == {
-        "a/s": ("http://a:8000", ["m", "alias", "sql"]),
-        "b/s": ("https://b.example:9000", ["org/m"]),
-        "copy/s": ("https://[2001:db8::1]:9000", ["org/m"]),
-        "gw/inner": ("http://127.0.0.1:8001", ["org/m"]),
-        "gw/own": ("http://127.0.0.1:8000", ["org/m"]),
-        "gw/secure": ("https://gw:8002", ["org/m"]),
-        "head/s": ("http://head:8000", ["org/m"]),
-    }
-
-
-def test_only_a_replicas_address_and_names_change_the_gateways_unit(rendered):
+def test_no_change_of_a_replica_changes_the_gateways_unit(rendered):
     unit = rendered(fleet(a=service()))["unit"]
-    other = service({**TOOLS, "max-model-len": 99}, runtime={"image": "vllm:1"}, health={"skip": ["tools"]})
-    assert rendered(fleet(a=other))["unit"] == unit
-    assert rendered(fleet(a=service({"port": 1234})))["unit"] != unit
-    assert rendered(fleet(a=service({"served-model-name": "n"})))["unit"] != unit
+    other = service({**TOOLS, "port": 1234, "served-model-name": "n"}, runtime={"image": "vllm:1"})
+    assert rendered(fleet(b=other))["unit"] == rendered(fleet(a=service(state="stopped")))["unit"] == unit
     assert "Environment=LITELLM_LOCAL_MODEL_COST_MAP=True" in unit
 
 
@@ -87,7 +55,6 @@ def test_only_a_replicas_address_and_names_change_the_gateways_unit(rendered):
         (fleet(a=service(ADAPTER), b=service(ADAPTER, model="org/n")), "a/s and b/s are different models"),
         (fleet(a=service(), b=service(api_key=None, allow_unauthenticated=True)), "b/s has no api_key"),
         (fleet(a=service({"port": "x"})), "cannot route to a, which has a mistake: vllm_services.s.args.port"),
-        (fleet(a=service(state="stopped")), "has no started service to route to"),
         (fleet({}, a=service()), "vllm_gateway.api_key: is missing"),
         (fleet({"api_key": ""}, a=service()), "vllm_gateway.api_key: is empty"),
         (fleet(True, a=service()), "vllm_gateway: should be a mapping"),
@@ -110,6 +77,7 @@ def test_check_refuses(run, hosts, complaint):
     [
         (fleet(a=service()), "2 services on 2 hosts: 0 errors, 0 warnings"),
         (fleet(a=service(ADAPTER), b=service(ADAPTER)), "0 errors"),
+        (fleet(a=service(state="stopped")), "0 errors"),
         (fleet({"state": "absent"}), "0 errors"),
         (fleet({**GATEWAY, "state": "stopped"}), "0 errors"),
         (fleet(a=service(api_key=None, allow_unauthenticated=True)), "warning: gw: vllm_gateway: a/s has no api_key"),
