@@ -80,8 +80,8 @@ def misspelt_variables(host: str, names: Iterable[str]) -> list[Finding]:
     root = Place(host)
     stems = [name.removeprefix("vllm_") for name in KNOWN_VARIABLES]
     for name in names:
-        if isinstance(name, str) and name.startswith("vllm_") and name not in KNOWN_VARIABLES:  # noqa: SIM102
-            if stem := nearest(name.removeprefix("vllm_"), stems, cutoff=0.82):
+        if isinstance(name, str) and name.lower().startswith("vllm_") and name not in KNOWN_VARIABLES:  # noqa: SIM102
+            if stem := nearest(name.lower().removeprefix("vllm_"), stems, cutoff=0.82):
                 (root / name).warn(f"is not a variable of this collection. Did you mean vllm_{stem}?")
     return root.findings
 

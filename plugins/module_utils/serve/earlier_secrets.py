@@ -32,6 +32,8 @@ def renewed(
         if not Revision.of(node, name, entry.revision).folder.exists():
             continue  # the switch refuses it
         now = stored(successor) if successor else described.get(name, Secrets())
+        if exposed := sorted(entry.launch.env.keys() & now.env.keys()):
+            raise Refusal(f"{name} would have {exposed[0]} in its unit again, which has become a secret since.")
         keys = now.api_keys or [key for key in described.get(name, old).api_keys or old.api_keys if key not in replaced]
         if not entry.launch.is_worker:
             _require_as_closed(entry, successor, had_keys=bool(old.api_keys), keys=keys, has_keys=bool(now.api_keys))

@@ -14,7 +14,7 @@ from ...module_utils.description.host import DEFINITIONS, misspelt_variables, re
 from ...module_utils.description.reading import Place, no_such_host, shown
 from ...module_utils.description.settings import SETTINGS, read_settings
 from ...module_utils.description.spec import Description
-from ...module_utils.errors import FleetError
+from ...module_utils.errors import FleetError, explain
 from ...module_utils.soak import plan as soak
 from ..inventory import candidates, endpoints, machine
 from ..inventory.definitions import OUTSIDE
@@ -53,8 +53,8 @@ def _omitted(host: str, description: Description | None, inventory: Inventory) -
         return []
     try:
         locked = locks.read(host, inventory)
-    except FleetError as error:  # foresight names a node's damaged lock
-        return [] if description else [Finding("error", host, "lock", str(error))]
+    except (FleetError, OSError) as error:  # foresight names a node's damaged lock
+        return [] if description else [Finding("error", host, "lock", explain(error))]
     if locked:  # only a run sees its play's variables
         pins = {name: record for name, record in locked.pins.items() if locked.described_in.get(name) != OUTSIDE}
         locked = replace(locked, pins=pins)

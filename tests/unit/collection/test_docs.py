@@ -18,7 +18,13 @@ PAGES = {
     path: MarkdownIt().enable("table").parse(path.read_text()) for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
 }
 VARIABLES = set(variable_reference.options())
-OTHER_NAMES = {"vllm_models_staged", "vllm_doctor", "vllm_fleet_replica_up", "proxmox_vm_"}  # facts, a metric, a prefix
+OTHER_NAMES = {
+    "vllm_fleet",
+    "vllm_models_staged",
+    "vllm_doctor",
+    "vllm_fleet_replica_up",
+    "proxmox_vm_",
+}  # facts, a metric, a prefix
 # What an example leaves to its reader.
 BLANKS = {"ALL 40 DIGITS OF A COMMIT FOR THAT RELEASE": "a" * 40, "sha512:...": "sha512:" + "a" * 128}
 FILES = ("images/qwen/Dockerfile", "files/chat.jinja", "patches/tool-calls.patch")

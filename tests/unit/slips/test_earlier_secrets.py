@@ -56,6 +56,7 @@ def test_a_stopped_service_starts_with_the_inventorys_key_and_a_removed_one_with
         ({"chat": {}}, {"chat": NEW}, "chat would lose its api_key"),
         ({"chat": OLD}, {"chat": {}}, "chat would get back a key"),
         ({"chat": OLD, "gone": {**OLD, **SECOND}}, {"chat": NEW}, "gone would get back a key"),
+        ({"chat": {"env": {"A": "old"}}}, {"chat": {"secret_env": {"A": "new"}}}, "A in its unit again"),
         ({"chat": OPEN}, {"chat": {}}, "chat would be open to other machines again"),
     ],
 )
