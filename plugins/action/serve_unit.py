@@ -74,6 +74,9 @@ class ActionModule(Action):
             }
         )
         result.update(concerns_others=bool(result["interrupts"] or own_ranks or starts_gateway))
+        for name in wanted:
+            if name in touches and (share := description.services[name].default_share):
+                notes.append(f"{name} sets no gpu-memory-utilization, and gets {share} of this Spark's memory")
         if gateway.NAME in set(result["rekeyed"]) - set(touches):
             notes.append("gateway: has taken its new api_key")
         return self._with_routes({**result, "order": order, **for_lock, "starts_gateway": starts_gateway})
