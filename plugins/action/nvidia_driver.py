@@ -17,8 +17,11 @@ class ActionModule(Action):
         want = self.read(wanted.VARIABLES, wanted.read)
         want = replace(want, update=want.update and not self.arguments.get("rebooted"))
         if not want.driver.manage:
-            return {"reboot": ""}
-        result = installing.converge(self, "nvidia_driver", Order(want, self.orders, self._locked()))
+            return {"reboot": "", "needs_turn": False}
+        in_turn = self.arguments.get("in_turn", True)
+        result = installing.converge(self, "nvidia_driver", Order(want, self.orders, self._locked()), in_turn)
+        if not in_turn:
+            return {**result, "needs_turn": bool(result.get("needs_job") or result["reboot"])}
         if result["reboot"] and self.arguments.get("rebooted"):
             raise FleetError(f"A reboot did not help: {result['reboot']}. See `dmesg | grep -E 'NVRM|nouveau'`.")
         if result["reboot"] and self._task.check_mode:

@@ -18,7 +18,7 @@ class ActionModule(Action):
     def perform(self) -> Result:
         want = self.read(wanted.INPUTS, wanted.read)
         if not want.state:
-            return {"reboot_due": False}
+            return {"reboot_due": False, "needs_turn": False}
         request = Request(replace(want, paths={}), self.orders.allow_downtime)
         result = self.call("nvidia_p2p", request=request)
         if result["changed"] and not self.orders.allow_driver_change:
@@ -26,6 +26,9 @@ class ActionModule(Action):
             if not self._task.check_mode:
                 raise FleetError(refusal)
             self.warn(refusal)
+        if not self.arguments.get("in_turn", True):
+            needs_turn = result["changed"] or result["reboot_due"]
+            return {"reboot_due": result["reboot_due"], "needs_turn": needs_turn}
         if self._task.check_mode or not result["changed"]:
             return result
         patches = {digest: base64.b64encode(Path(path).read_bytes()).decode() for digest, path in want.paths.items()}

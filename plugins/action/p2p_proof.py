@@ -31,7 +31,12 @@ class ActionModule(Action):
         if not groups:
             self.warn("P2P is unproven: no started service spans two GPUs, as tensor-parallel-size: 2 would.")
             return {}
-        result = self.call("p2p_proof", request=Request(replace(want, paths={}), self.orders.allow_downtime, groups))
+        request = Request(replace(want, paths={}), self.orders.allow_downtime, groups)
+        may_stop = self.orders.allow_downtime and not self._task.check_mode
+        only_looks = may_stop and not self.arguments.get("in_turn", True)
+        result = self.call("p2p_proof", request=request, only_looks=only_looks)
+        if only_looks:
+            return {"needs_turn": result["changed"]}
         if not (name := result.pop("job")):
             return result
         job = wait(self, [name])[name]

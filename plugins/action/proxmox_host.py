@@ -33,5 +33,5 @@ class ActionModule(OnHypervisor):
             raise FleetError(f"{due} Reboot it and run again, or pass {words}.")
         first = shared.once("reboots", [self.hypervisor, result["boot_id"]], lambda: (self.host, True))
         if first == self.host and not self._task.check_mode:
-            self.say(f"{self.hypervisor}: rebooting, because {reason}")
+            self.say(f"{self.hypervisor}: it will reboot, because {reason}")
         return {**result, "reboot_reason": reason, "reboots": first == self.host}

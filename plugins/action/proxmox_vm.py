@@ -13,6 +13,7 @@ from ..module_utils.errors import FleetError
 from ..module_utils.node import files
 from ..module_utils.proxmox import wanted
 from ..module_utils.proxmox.plan import Order
+from ..plugin_utils.run import shared
 from ..plugin_utils.tasks import bundle
 from ..plugin_utils.tasks.action import Result
 from ..plugin_utils.tasks.proxmox import OnHypervisor
@@ -26,8 +27,11 @@ class ActionModule(OnHypervisor):
         if result is None:
             return {"is_down": False, "is_ours": False, "boots": False, "is_checked": False}
         warned = result.pop("notes")
+        if result.pop("restarts") and not (self.arguments.get("in_turn", True) or self._task.check_mode):
+            return {**result, "changed": False, "diff": [], "boots": False, "is_checked": True, "needs_turn": True}
         for note in warned:
-            self.warn(note)
+            if shared.is_first("warned", [self.host, note]):
+                self.warn(note)
         if result["changed"] and not self._task.check_mode:
             name = self.call("proxmox_vm", order=order, agent=bundle.version(), archive=bundle.archive())["job"]
             job = wait(self, [name])[name]

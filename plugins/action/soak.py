@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ..module_utils import records
 from ..module_utils.errors import FleetError
 from ..module_utils.soak import plan
@@ -35,6 +37,9 @@ class ActionModule(Action):
             return {"changed": True, "diff": self.change("load", "", f"{plans}\n")}
         if not allowed:
             raise FleetError(f"A soak sends\n{plans}\n{CONSENT}")
+        if not self.arguments.get("in_turn", True):
+            return {"needs_turn": True}
+        request = replace(request, held=self.arguments.get("held", []))
         self.say(f"{self.host} gets:\n{plans}\nIt outlasts this run; -e vllm_soak_stop=true ends it.")
         begun = self.call("soak", step="begin", request=request, agent=bundle.version(), archive=bundle.archive())
         return self._conclude(begun["job"], request.service)

@@ -20,6 +20,7 @@ JOBS = {
     "proxmox": "proxmox.job",
     "compare": "measure.compare",
     "soak": "soak.job",
+    "outage": "serve.outage",
 }
 
 QUESTIONS = {"node_info": "upkeep.inspection", "health": "upkeep.checking"}

@@ -21,6 +21,10 @@ options:
   archive:
     description: The collection's code, for the job. It is filled in for you.
     type: str
+  in_turn:
+    description: Whether it is this replica's turn. If not, an installation or a reboot is left for later.
+    type: bool
+    default: true
 """
 
 EXAMPLES = r"""
@@ -29,6 +33,10 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+needs_turn:
+  description: Whether an installation or a reboot was left for the host's turn.
+  type: bool
+  returned: unless O(in_turn)
 reboot:
   description: Why a reboot is due. Empty if none is.
   type: str

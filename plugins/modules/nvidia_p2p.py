@@ -11,6 +11,11 @@ author: The vllm-fleet maintainers
 extends_documentation_fragment:
   - gpufleet.vllm.common
   - gpufleet.vllm.common.node
+options:
+  in_turn:
+    description: Whether it is this replica's turn. If not, a change or a reboot is left for later.
+    type: bool
+    default: true
 """
 
 EXAMPLES = r"""
@@ -20,6 +25,10 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+needs_turn:
+  description: Whether a change or a reboot was left for the host's turn.
+  type: bool
+  returned: unless O(in_turn)
 reboot_due:
   description: Whether the modules that run are no longer those that are installed.
   type: bool

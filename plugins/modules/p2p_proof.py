@@ -24,6 +24,10 @@ options:
     description: The artifacts from M(gpufleet.vllm.wait).
     type: dict
     default: {}
+  in_turn:
+    description: Whether it is this replica's turn. If not, a proof that may stop servers is left for later.
+    type: bool
+    default: true
 """
 
 EXAMPLES = r"""
@@ -35,6 +39,10 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+needs_turn:
+  description: Whether a proof that may stop servers was left for the host's turn.
+  type: bool
+  returned: unless O(in_turn)
 outcome:
   description: For M(gpufleet.vllm.serve_unit), the C(settings) of each group of GPUs, and C(notes).
   type: dict
@@ -52,7 +60,7 @@ from ..module_utils.node.layout import Node
 from ..module_utils.p2p import proving
 from ..module_utils.p2p.job import Request
 
-OPTIONS = {"request": {"type": "dict", "required": True}}
+OPTIONS = {"request": {"type": "dict", "required": True}, "only_looks": {"type": "bool", "default": False}}
 
 
 def prove(module: AnsibleModule, node: Node) -> dict[str, Any]:
@@ -61,7 +69,7 @@ def prove(module: AnsibleModule, node: Node) -> dict[str, Any]:
     job = ""
     if due and module.check_mode:
         warnings.append("A real run proves P2P first. The settings that follow may restart the services that use it.")
-    elif due:
+    elif due and not module.params["only_looks"]:
         job = jobs.start(node, "p2p", replace(request, groups={name: request.groups[name] for name in due}), "P2P")
     diff = adapter.change(module, "P2P proofs", "", "".join(f"GPUs {group}\n" for group in due))
     return {"changed": bool(due), "job": job, "diff": diff, "cautions": warnings}

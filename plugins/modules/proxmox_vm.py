@@ -20,6 +20,10 @@ options:
   archive:
     description: That code. It is filled in for you.
     type: str
+  in_turn:
+    description: Whether it is this replica's turn. If not, a restart is left for later.
+    type: bool
+    default: true
 """
 
 EXAMPLES = r"""
@@ -29,6 +33,10 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+needs_turn:
+  description: Whether a restart was left for the host's turn.
+  type: bool
+  returned: unless O(in_turn)
 is_checked:
   description: False where the hypervisor is unreachable.
   type: bool
@@ -80,6 +88,7 @@ def converge(module: AnsibleModule, node: Node) -> dict[str, Any]:
         "is_down": not planned.guest.is_running,
         "is_ours": planned.is_ours,
         "boots": planned.boots,
+        "restarts": planned.restarts,
         "notes": list(dict.fromkeys(str(item.message) for item in caught if item.category is Caution)),
         "diff": adapter.change(module, title, planned.before, planned.after),
     }

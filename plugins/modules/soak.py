@@ -11,6 +11,16 @@ author: The vllm-fleet maintainers
 extends_documentation_fragment:
   - gpufleet.vllm.common
   - gpufleet.vllm.common.node
+options:
+  in_turn:
+    description: Whether it is this replica's turn. If not, a new soak is left for later.
+    type: bool
+    default: true
+  held:
+    description: The services that the gateway is kept from during their soak.
+    type: list
+    elements: str
+    default: []
 """
 
 EXAMPLES = r"""
@@ -23,6 +33,10 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+needs_turn:
+  description: Whether a new soak was left for the host's turn.
+  type: bool
+  returned: unless O(in_turn)
 soaks:
   description: Each service's C(ending) (completed, stopped or failed), C(summary) and C(advice).
   type: dict

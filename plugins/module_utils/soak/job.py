@@ -9,6 +9,7 @@ from dataclasses import replace
 from .. import records, wording
 from ..artifacts import Progress
 from ..errors import FleetError, explain_any
+from ..gateway import hold
 from ..health.client import Client
 from ..measure.sender import NotMeasurable, Sender
 from ..memory.options import Options
@@ -17,6 +18,7 @@ from ..node.layout import Node
 from ..serve import journal, undo
 from ..serve.journal import Entry
 from ..serve.revisions import Revision
+from ..serve.units import STOP_GRACE
 from ..upkeep import status
 from . import plan, runs
 from .care import Care
@@ -42,7 +44,12 @@ def work(node: Node, data: records.Data, progress: Progress) -> None:
             if reason := job.interruption():
                 job.outcome.left_out[name] = reason
             elif sender := job.sender(entry):
-                job.soak(entry, sender)
+                try:
+                    if name in job.request.held:
+                        hold.begin(node, name, entry.revision, job.request.seconds + STOP_GRACE)
+                    job.soak(entry, sender)
+                finally:
+                    hold.end(node, name)
             runs.keep(node, job.outcome)
     if job.fault:
         raise FleetError(job.fault)

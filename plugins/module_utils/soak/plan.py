@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .. import wording
@@ -28,6 +28,7 @@ class Request:
     seconds: int = SECONDS  # for each
     concurrency: int = 0  # 0: by max-num-seqs
     stop: bool = False
+    held: list[str] = field(default_factory=list)  # the services whose replicas take the gateway's requests meanwhile
 
 
 @dataclass(frozen=True)

@@ -8,21 +8,20 @@ from dataclasses import replace
 from ...module_utils import records
 from ...module_utils.driver.run import Order
 from ...module_utils.errors import FleetError
+from ..run import shared
 from . import bundle
 from .action import Action, Result
 from .waiting import wait
 
 
-def converge(action: Action, module: str, order: Order) -> Result:
+def converge(action: Action, module: str, order: Order, may_install: bool = True) -> Result:
     """The module looks first, so that its warnings are out before its job begins. With no job it runs once."""
     changes: dict[str, list[str]] = {}
-    said: set[str] = set()
 
     def call(order: Order, **more: str) -> Result:
         result = action.call(module, order=json.dumps(records.dump(order)), **more)
         for text in result.get("said", []):
-            if text not in said:
-                said.add(text)
+            if shared.is_first("warned", [action.host, text]):
                 action.warn(text)
         changes.update((json.dumps(change), change) for change in result.get("changes", []))
         return result
@@ -36,6 +35,8 @@ def converge(action: Action, module: str, order: Order) -> Result:
     while name := (result := call(order))["job"]:
         action.say(f"{action.host}: an earlier run's installation is still under way")
         finish(name)
+    if result["needs_job"] and not may_install:
+        return {"needs_job": True, "reboot": result["reboot"]}
     if result["needs_job"] and not action._task.check_mode:
         name = call(replace(order, agent=bundle.version()), archive=bundle.archive())["job"]
         if name and (error := finish(name)):

@@ -32,8 +32,12 @@
     tasks_from: missing
   when: __vllm_planned.plan.needs is not none
 
-- name: Compare
-  gpufleet.vllm.compare:
-    plan: "{{ __vllm_planned.plan }}"
-    resolved: "{{ __vllm_resolved.pins | default({}) }}"
-    staged: "{{ __vllm_staged.done | default({}) }}"
+- name: Compare on one replica at a time
+  ansible.builtin.include_role:
+    name: gpufleet.vllm.take_turns
+    rolespec_validate: false
+  vars:
+    __vllm_step:
+      what: comparison
+      role: compare
+      tasks: now

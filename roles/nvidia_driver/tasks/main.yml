@@ -1,18 +1,17 @@
 ---
 - name: Provide the driver
   gpufleet.vllm.nvidia_driver:
+    in_turn: false
   register: __nvidia_driver
 
-- name: Boot into the driver
-  when: __nvidia_driver.reboot | length > 0
-  block:
-    - name: Reboot for the driver
-      ansible.builtin.include_role:
-        name: gpufleet.vllm.reboot
-      vars:
-        reboot_reason: "{{ __nvidia_driver.reboot }}"
-
-    - name: See that the driver works
-      gpufleet.vllm.nvidia_driver:
-        rebooted: true
-      when: not ansible_check_mode
+- name: Change the driver of one replica at a time
+  ansible.builtin.include_role:
+    name: gpufleet.vllm.take_turns
+    rolespec_validate: false
+  vars:
+    __vllm_step:
+      what: driver change
+      role: nvidia_driver
+      tasks: change
+      machine: "{{ inventory_hostname }}"
+  when: __nvidia_driver.needs_turn

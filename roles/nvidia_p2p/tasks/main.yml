@@ -1,11 +1,17 @@
 ---
-- name: Install or remove the patched modules
+- name: Look at the modules
   gpufleet.vllm.nvidia_p2p:
+    in_turn: false
   register: __vllm_p2p
 
-- name: Reboot into the modules
+- name: Change the modules of one replica at a time
   ansible.builtin.include_role:
-    name: gpufleet.vllm.reboot
+    name: gpufleet.vllm.take_turns
+    rolespec_validate: false
   vars:
-    reboot_reason: the NVIDIA modules that run are not those that nvidia_p2p has put in place
-  when: __vllm_p2p.reboot_due
+    __vllm_step:
+      what: change of P2P modules
+      role: nvidia_p2p
+      tasks: change
+      machine: "{{ inventory_hostname }}"
+  when: __vllm_p2p.needs_turn

@@ -4,4 +4,16 @@
     plan: "{{ __vllm_planned.plan }}"
     resolved: "{{ __vllm_resolved.pins | default({}) }}"
     staged: "{{ __vllm_staged.done | default({}) }}"
+    in_turn: false
   register: __vllm_proved
+
+- name: Stop one replica at a time for the proof
+  ansible.builtin.include_role:
+    name: gpufleet.vllm.take_turns
+    rolespec_validate: false
+  vars:
+    __vllm_step:
+      what: P2P proof
+      role: nvidia_p2p
+      tasks: prove_now
+  when: __vllm_proved.needs_turn | default(false)

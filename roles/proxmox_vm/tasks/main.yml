@@ -1,6 +1,7 @@
 ---
 - name: Create or adjust the VM
   gpufleet.vllm.proxmox_vm:
+    in_turn: false
   delegate_to: "{{ proxmox_vm_host }}"
   register: __vllm_vm
 
@@ -13,3 +14,14 @@
     accept_new_key: "{{ __vllm_vm.is_ours and not ansible_check_mode }}"
     timeout: "{{ 600 if __vllm_vm.is_checked else 0 }}"
   when: __vllm_vm.boots or not __vllm_vm.is_checked
+
+- name: Restart the VM of one replica at a time
+  ansible.builtin.include_role:
+    name: gpufleet.vllm.take_turns
+    rolespec_validate: false
+  vars:
+    __vllm_step:
+      what: VM restart
+      role: proxmox_vm
+      tasks: restart
+  when: __vllm_vm.needs_turn | default(false)

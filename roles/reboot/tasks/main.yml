@@ -1,34 +1,14 @@
 ---
-- name: Say that a reboot is due
-  ansible.builtin.fail:
-    msg: >-
-      {{ reboot_host }}: a reboot is due, because {{ reboot_reason }}. Reboot it and run again, or pass
-      -e vllm_allow_reboot=true.
-  when: not (vllm_allow_reboot | default(false) | bool or ansible_check_mode)
+- name: Ask for consent
+  ansible.builtin.import_tasks: consent.yml
 
-# Whoever reboots another host has asked about that one's guests.
-- name: Spare the guests of a machine that is also a hypervisor
-  when: reboot_host == inventory_hostname and not (vllm_allow_vm_restart | default(false) | bool or ansible_check_mode)
-  block:
-    - name: Look for running guests
-      ansible.builtin.find:
-        paths: /run
-        patterns: '\d+\.pid'
-        use_regex: true
-        recurse: true
-        depth: 2
-      register: __vllm_pid_files
-
-    - name: Say that the reboot would stop them
-      ansible.builtin.fail:
-        msg: >-
-          {{ reboot_host }}: a reboot is due, because {{ reboot_reason }}, and it would stop running VMs. Pass
-          -e vllm_allow_vm_restart=true too.
-      when: "'/run/qemu-server' in __vllm_pid_files.files | map(attribute='path') | map('dirname')"
-
-- name: Reboot
-  ansible.builtin.reboot:
-    msg: vllm-fleet reboots this machine.
-    reboot_timeout: 1200
-  delegate_to: "{{ reboot_host }}"
-  throttle: 1
+- name: Reboot one replica at a time
+  ansible.builtin.include_role:
+    name: gpufleet.vllm.take_turns
+    rolespec_validate: false
+  vars:
+    __vllm_step:
+      what: reboot
+      role: reboot
+      tasks: now
+      machine: "{{ reboot_host }}"

@@ -1,0 +1,4 @@
+---
+- name: Soak
+  gpufleet.vllm.soak:
+    held: "{{ __vllm_outage.covered }}"

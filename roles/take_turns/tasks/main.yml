@@ -1,0 +1,30 @@
+---
+# __vllm_step has the `role` and the `tasks` to run, and for the module outage `what`, `machine` and `builds`.
+# Every host ends a task before any begins the next, so no host ever waits inside one, and one fork is enough.
+- name: Find the nodes that would go down
+  gpufleet.vllm.outage:
+    step: begin
+    what: "{{ __vllm_step.what }}"
+    machine: "{{ __vllm_step.machine | default(omit) }}"
+    builds: "{{ __vllm_step.builds | default(omit) }}"
+  register: __vllm_outage
+
+- name: See what they serve
+  gpufleet.vllm.outage:
+    step: look
+  delegate_to: "{{ __vllm_affected }}"
+  loop: "{{ __vllm_outage.nodes }}"
+  loop_control:
+    loop_var: __vllm_affected
+
+- name: Put replicas into different rounds
+  gpufleet.vllm.outage:
+    step: plan
+  register: __vllm_rounds
+
+# All hosts include all rounds, or Ansible would order the rounds by which host came first.
+- name: Go through the rounds
+  ansible.builtin.include_tasks: round.yml
+  loop: "{{ __vllm_rounds.rounds }}"
+  loop_control:
+    loop_var: __vllm_round
