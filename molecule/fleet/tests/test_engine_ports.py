@@ -78,6 +78,11 @@ def test_the_node_reaches_its_own_and_a_server_reaches_others(pair, stranger, se
     assert "SSH" in head.run(f"docker exec vllm-fleet-boxed {greeting}").stdout
 
 
+def test_drift_misses_the_socket_that_the_next_run_brings_back(pair, services, own_fleet):
+    pair[0].run("systemctl disable --now vllm-fleet.engine-ports.socket")
+    assert "plain: vllm-fleet.engine-ports.socket is missing" in own_fleet.run("drift", pair[0], fails=True)
+
+
 def test_named_machines_are_let_in_without_a_restart(pair, stranger, services, own_fleet):
     head, rank = pair
     before = [views.main_pid(head, name) for name in API]

@@ -12,7 +12,7 @@ from ..models import model
 from ..node import docker, facts
 from ..node.layout import Node
 from ..runtimes import environment
-from ..serve import changes, journal
+from ..serve import changes, engine_ports, journal
 from ..serve.record import Record
 from ..serve.supervisors.choice import supervisor_of
 
@@ -53,6 +53,7 @@ def _of_services(node: Node, locked: dict[str, Record]) -> Iterator[str]:
         f"{name}: it runs, but the lock does not start it" for name in running if running[name] and name not in locked
     )
     yield from (f"{name}: {why}" for name, why in supervisor.unkept(verified).items())
+    yield from (f"{name}: {why}" for name, why in engine_ports.repairs(node, verified).items())
 
 
 def _of_artifact(node: Node, pin: records.Data, rehash: bool) -> list[str]:
