@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import atexit
+import os
 from typing import Any
 
 from ansible import constants
@@ -11,6 +13,7 @@ type: stdout
 short_description: A line for each change, and each failure once
 description:
   - Ansible's default output without its banners, and without the source of a task whose message says it all.
+  - After Ctrl-C, it says that the nodes go on with their work.
   - With C(-v) or O(display_ok_hosts), it is the default output.
 author: The vllm-fleet maintainers
 extends_documentation_fragment:
@@ -19,10 +22,32 @@ extends_documentation_fragment:
 """
 
 DETAILS = {"module_stderr", "stdout", "results"}  # a result with these says more than its message
+WAITING = {f"gpufleet.vllm.{name}" for name in ("switch", "wait", "compare", "soak")}  # for a job on the node
+INTERRUPTED = (
+    "What was under way goes on by itself on the nodes: a switch ends with the new servers or restores the old ones. "
+    "gpufleet.vllm.status shows it, and the same command attaches to it again."
+)
 
 
 class CallbackModule(default.CallbackModule):
     CALLBACK_NAME = "gpufleet.vllm.brief"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_waiting = False
+        atexit.register(self._say_goodbye, os.getpid())  # Ansible tells a callback nothing of Ctrl-C
+
+    def _say_goodbye(self, controller: int) -> None:
+        if self._is_waiting and os.getpid() == controller:
+            self._display.display(INTERRUPTED, _colour("WARN"), stderr=True)
+
+    def v2_runner_on_start(self, host: Any, task: Any) -> None:
+        self._is_waiting = task.action in WAITING
+        super().v2_runner_on_start(host, task)
+
+    def v2_playbook_on_stats(self, stats: Any) -> None:
+        self._is_waiting = False
+        super().v2_playbook_on_stats(stats)
 
     @property
     def _is_full(self) -> bool:

@@ -1,5 +1,6 @@
 """Controllers and hosts that vanish in mid-run, replicas, and the way back. The stand-in takes vLLM's place."""
 
+import signal
 import threading
 
 import pytest
@@ -32,23 +33,47 @@ for rules in $(find /sys/fs/cgroup -path '*/ollama.scope/devices.allow'); do ech
 
 @pytest.fixture(scope="module")
 def host(scenario, own_fleet, hub):
-    return scenario.add_host("interrupted", has="tools", fleet=own_fleet, hub=hub)
+    return scenario.add_host("interrupted", has="docker", fleet=own_fleet, hub=hub)
 
 
 @pytest.fixture
 def want(own_fleet, host, standin_runtime):
-    def describe(length, model="acme/small", on=(host,), **env):
-        service = {"runtime": standin_runtime, "model": model, "env": env}
+    def describe(length, model="acme/small", on=(host,), port=8000, **env):
+        args = {"max-model-len": length, "served-model-name": "app", "port": port}
+        service = {"runtime": standin_runtime, "model": model, "env": env, "args": args}
         for node in on:
-            own_fleet.set(
-                node, vllm_services={"app": {**service, "args": {"max-model-len": length, "served-model-name": "app"}}}
-            )
+            own_fleet.set(node, vllm_services={"app": service})
 
     return describe
 
 
-def length(host):
-    return (views.served(host, 8000) or {}).get("max_model_len")
+@pytest.fixture(scope="module")
+def await_mine(scenario, host, scratch):
+    """Someone's vLLM on port 8001, in a container with --rm. Waits for it, and sees that nothing of it is lost."""
+    standin.push(scenario.registry, "standin:mine", scratch)
+    for name, content in standin.model().items():
+        host.put(content, f"/srv/mine/{name}")
+    images = scenario.registry
+    host.run(
+        f"docker login -u {images.username} -p {images.password} {images.address} && "
+        "docker run -d --rm --init --name mine -p 8001:8000 -v /srv:/srv -v /data --mount type=volume,target=/more "
+        f"{images.address}/standin:mine /srv/mine --host 0.0.0.0 && "
+        "docker exec mine sh -c 'echo a >/patch; echo b >/data/notes; echo c >/more/notes'"
+    )
+
+    def wait():
+        machine.wait_until(lambda: not host.run(f"find {views.HOME} -path '*/displaced/*'").stdout, "it stays away.")
+        views.await_serving(host, 8001, seconds=120)
+        assert views.served(host, 8001)["id"] == "/srv/mine"
+        assert host.run("docker exec mine cat /patch /data/notes /more/notes").stdout.split() == ["a", "b", "c"]
+        assert host.run("docker ps -a --format '{{.Names}}'").stdout.split() == ["mine"]
+
+    wait()
+    return wait
+
+
+def length(host, port=8000):
+    return (views.served(host, port) or {}).get("max_model_len")
 
 
 def locked_length(own_fleet, host):
@@ -59,9 +84,9 @@ def await_rest(host):
     machine.wait_until(lambda: host.run("pgrep -f 'current [j]ob'", check=False).rc, "a job never ends.")
 
 
-def until(own_fleet, host, text):
+def until(own_fleet, host, text, **variables):
     """A run that has got as far as this text."""
-    play = own_fleet.launch("site", host, shows_all=True)
+    play = own_fleet.launch("site", host, shows_all=True, **variables)
     seen = []
     assert any(seen.append(line) or text in line for line in play.stdout), "".join(seen)
     return play
@@ -112,13 +137,13 @@ def test_the_node_restores_by_itself_when_the_controller_has_gone(own_fleet, hos
     assert length(host) == old
 
 
-def test_a_switch_whose_job_is_killed_is_undone(own_fleet, host, want):
+def test_a_switch_whose_job_is_killed_is_undone(own_fleet, host, want, await_mine):
     old = length(host)
-    want(1998, STANDIN_PAUSE_AT="reply")
+    want(1998, port=8001, STANDIN_PAUSE_AT="reply")
     with standin.paused(host, "reply"):
-        play = until(own_fleet, host, ": verifying (")
+        play = until(own_fleet, host, ": verifying (", vllm_replace=True)
         fleet.pause(play)
-        assert length(host) == 1998
+        assert length(host, 8001) == 1998
         # Its whole scope, as systemd-oomd does.
         host.run("systemctl kill -s KILL $(ps -o unit= -p $(pgrep -f 'current [j]ob switch-'))")
         machine.wait_until(lambda: length(host) == old, "the old server did not come back.")
@@ -126,19 +151,24 @@ def test_a_switch_whose_job_is_killed_is_undone(own_fleet, host, want):
     run = fleet.Run(0, play.communicate()[0])
     assert play.returncode, run
     assert "The job was killed, so the node undid its work" in run
-    assert "Restored and verified app. Serving: app at http://127.0.0.1:8000." in run
+    assert "Started the container mine again. Restored and verified app. Serving: app at http://127.0.0.1:8000." in run
+    await_mine()
     assert host.run("ls /run/systemd/system.control | grep vllm", check=False).stdout == ""
 
 
-def test_a_host_killed_during_verification_boots_into_the_old_state(own_fleet, host, want):
+def test_a_host_killed_during_verification_boots_into_the_old_state(own_fleet, host, want, await_mine):
     old = length(host)
-    want(2001, STANDIN_PAUSE_AT="reply")
+    want(2001, port=8001, STANDIN_PAUSE_AT="reply")
     with standin.paused(host, "reply"):
-        fleet.kill(until(own_fleet, host, ": verifying ("))
-        assert length(host) == 2001
+        play = until(own_fleet, host, ": verifying (", vllm_replace=True)
+        assert length(host, 8001) == 2001
+        play.send_signal(signal.SIGINT)  # not right after a line: Ansible hangs if a worker dies as it prints
+        assert "goes on by itself on the nodes" in play.communicate(timeout=120)[0]
         host.power_cut()
     views.await_serving(host, 8000)
     assert length(host) == old
+    await_mine()
+    assert host.run("ls /etc/systemd/system/{,*/}gpufleet-bring*", check=False).stdout == ""
 
 
 def test_when_lock_and_node_have_both_changed_the_run_stops(own_fleet, host, want):

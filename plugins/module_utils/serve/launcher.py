@@ -28,7 +28,7 @@ from ..ranks.tie import Tie
 from ..ranks.wire import Parted
 from ..scripts.vllm_fleet_key import REVISION_VARIABLE
 from ..spark import page_cache
-from . import engine_ports, retries, watchdog
+from . import container_secrets, engine_ports, retries, watchdog
 from .launch import secret_env
 from .revisions import Revision
 from .startup import LOOK_EVERY, Patience, Sample
@@ -167,7 +167,7 @@ class Launcher:
         return gpus.chosen(gpus.present(), self.launch.gpus)
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        command, own_gpus = self.command, self.own_gpus
+        command, own_gpus, secrets, fed = self.command, self.own_gpus, secret_env(self.revision.secrets), ""
         held = hold.variables(self.layout, self.launch.name, self.revision.folder.name)
         held |= self.ports.before_start(self.tie.addresses if self.tie else ())
         without_p2p, flags = p2p.overrides(self.layout, self.launch.env, command, own_gpus)
@@ -180,16 +180,21 @@ class Launcher:
             # Any daemon-reload takes away GPUs that only --gpus gave. The files' names can change with a boot.
             devices = [f"--device={path}" for path in gpus.device_files(own_gpus)]
             command = [*command[:2], *devices, *(f"--env={name}" for name in held), *command[2:]]
+            command, fed = container_secrets.on_input(command, self.launch.runtime, secrets)
         prctl = ctypes.CDLL(None).prctl
         prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphaned workers stay ours to end
         for number in STOP_SIGNALS:
             signal.signal(number, self._stop)
-        env = {**os.environ, **secret_env(self.revision.secrets), **held}
+        env = {**os.environ, **secrets, **held}
         if self.launch.is_gateway:
             env[REVISION_VARIABLE] = str(self.revision.folder)
         # If this process is killed, supervisord would leave the server running.
         tether = partial(prctl, PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)
-        server = subprocess.Popen(command, env=env, cwd=self.launch.cache, stdin=subprocess.DEVNULL, preexec_fn=tether)
+        with os.fdopen(os.memfd_create("input"), "w+b") as given:
+            given.write(os.fsencode(fed))
+            given.seek(0)
+            stdin = given if fed else subprocess.DEVNULL
+            server = subprocess.Popen(command, env=env, cwd=self.launch.cache, stdin=stdin, preexec_fn=tether)
         if self.launch.is_guarded(own_gpus):
             pressure.watch(self._memory_limits, self._halt, self.ending)
         return server

@@ -44,7 +44,8 @@ def test_each_kind_of_entrypoint_gets_its_command(scenario, host, scratch, conve
     converge(services)
     assert [views.served(host, 8000 + index, "sk-box-1")["id"] for index in range(4)] == list(entrypoints)
     assert host.run("docker exec vllm-fleet-official printenv ODD").stdout == "a b$c%d\ne\n"
-    assert "sk-box-1" not in host.run("ps -eww -o args").stdout
+    assert "sk-box-1" not in host.run("ps -eww -o args; docker inspect vllm-fleet-official").stdout
+    assert views.served(host, 8000) is None
     assert host.run("docker port vllm-fleet-bare | sort").stdout.split()[2::3] == ["127.0.0.1:8001", "127.0.0.1:9100"]
 
 
@@ -78,33 +79,28 @@ def test_a_private_registry_without_a_login_is_explained(scenario, converge):
     )
 
 
-@pytest.mark.parametrize("lifetime", ["--rm", "--restart=unless-stopped"])
-def test_a_hand_started_container_comes_back_whole_after_a_failure_and_a_power_cut(
-    host, converge, standin_runtime, lifetime
+@pytest.mark.parametrize("how", ["--rm", "--restart=always", "exec"])
+def test_a_hand_started_container_comes_back_if_its_replacement_fails_and_is_kept_otherwise(
+    host, converge, standin_runtime, how
 ):
-    def is_back():
-        views.await_serving(host, 8001, seconds=120)
-        assert views.served(host, 8001)["id"] == "/srv/my models/local"
-        assert host.run("docker exec mine cat /patch /data/notes /more/notes").stdout.split() == ["a", "b", "c"]
-        machine.wait_until(lambda: not host.run(f"ls {views.HOME}/displaced").stdout, "it is still noted.")
-        assert host.run("docker ps -a -f name=mine --format '{{.Names}}'").stdout.split() == ["mine"]
-
-    host.run(
-        f"docker run -d {lifetime} --init --name mine -p 8001:8000 -v /srv:/srv -v /data "
-        "--mount type=volume,target=/more my-build serve '/srv/my models/local' --host 0.0.0.0"
-    )
-    host.run("docker exec mine sh -c 'echo a >/patch; echo b >/data/notes; echo c >/more/notes'")
+    start = "docker run -d --init --name mine -p 8001:8000 -v /srv:/srv"
+    server = "'/srv/my models/local' --host 0.0.0.0"
+    if how == "exec":
+        host.run(f"{start} --entrypoint sleep my-build infinity && docker exec -d mine vllm serve {server}")
+    else:
+        host.run(f"{start} {how} my-build serve {server}")
+    host.run("docker exec mine touch /patch")
     views.await_serving(host, 8001)
-    services = {"new": {"runtime": standin_runtime, "args": {"port": 8001}, "env": {"STANDIN_FAULT": "garbage"}}}
-    if lifetime == "--rm":
-        run = converge(services, fails=True, vllm_replace=True)
-        assert "new started, but failed its checks" in run
-        assert "Started the container mine again" in run
-        is_back()
-    converge(services, fails=True, vllm_replace=True, vllm_keep_failed=True)  # as far as a power cut finds it
-    assert views.served(host, 8001)["id"] == "new"
-    host.power_cut()
-    is_back()
+    new = {"runtime": standin_runtime, "args": {"port": 8001}}
+    run = converge({"new": {**new, "env": {"STANDIN_FAULT": "garbage"}}}, fails=True, vllm_replace=True)
+    assert "new started, but failed its checks" in run
+    assert "Started the container mine again" in run
+    views.await_serving(host, 8001, seconds=120)
+    assert views.served(host, 8001)["id"] == "/srv/my models/local"
+    if how == "--rm":
+        converge({"new": new}, vllm_replace=True)
+        host.run("docker cp mine:/patch /tmp/patch")
+        converge({"new": {**new, "args": {"port": 8002}}})
     host.run("docker rm -f mine")
 
 
@@ -157,10 +153,11 @@ def test_the_model_role_works_alone(own_fleet, host, hub, scratch):
 
 
 def test_without_root_supervisord_restores_restarts_and_boots(own_fleet, host, scratch, standin_runtime):
-    fleet, home = Fleet(scratch / "rootless"), f"/home/{hosts.USER}/.local/share/vllm-fleet"
+    fleet, home = Fleet(scratch / "rootless"), f"/home/{hosts.USER}/a$b"
     service = {"runtime": standin_runtime, "model": "acme/small", "args": {"port": 8100}}
     host.install("python3-venv")
     fleet.add(host, hosts.USER, ansible_become=False, vllm_environment=own_fleet.get(host, "vllm_environment"))
+    fleet.set(host, vllm_home=home)
     fleet.run("site", vllm_services={"mine": service})
     assert fleet.run("site", vllm_services={"mine": service}).changed == 0
     assert "Restored and verified mine" in fleet.run(
@@ -170,11 +167,13 @@ def test_without_root_supervisord_restores_restarts_and_boots(own_fleet, host, s
     def engine():
         return host.run(f"pgrep -u {hosts.USER} -f '^VLLM::EngineCore'", check=False).stdout
 
-    killed = engine()
-    host.run(f"kill -9 {killed}")
-    machine.wait_until(lambda: engine() not in ("", killed), "supervisord did not restart the server.")
+    for _ in range(4):
+        killed = engine()
+        host.run(f"kill -9 {killed}")
+        machine.wait_until(lambda old=killed: engine() not in ("", old), "it was not restarted.", seconds=120)
+    assert host.run(f"grep -oP 'starts again in \\K\\d+' '{home}/logs/mine.log'").stdout.split() == ["10", "20", "40"]
     host.power_cut()
-    host.run(f"{home}/agent/python {home}/agent/current boot", user=hosts.USER)
+    host.run(f"'{home}/agent/python' '{home}/agent/current' boot", user=hosts.USER)
     views.await_serving(host, 8100, seconds=30)
     fleet.run("site", vllm_services={})
-    assert host.run("pgrep -f 'bin/[s]upervisord'", check=False).rc == 1
+    assert host.run("pgrep -f '[s]upervisor.supervisord'", check=False).rc == 1

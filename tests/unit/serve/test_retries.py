@@ -1,0 +1,58 @@
+import os
+import shlex
+import sys
+
+import pytest
+from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import Secrets
+from ansible_collections.gpufleet.vllm.plugins.module_utils.node import files, processes
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import retries
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.launcher import Launcher
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.revisions import Revision
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.supervisors.supervisord import Supervisord
+
+from tests.unit.node.machine import GB10, RTX_3090, node_at, program
+from tests.unit.serve.world import entry, site_of
+
+GIB = 1 << 30
+
+
+def test_the_pauses_grow_to_a_limit():
+    def pauses(lacked_memory):
+        return [retries.Retries(count, is_due=True).pause(lacked_memory) for count in (1, 2, 3, 4, 7, 10_000)]
+
+    assert pauses(lacked_memory=False) == [0, 10, 20, 40, 300, 300]
+    assert pauses(lacked_memory=True) == [10, 20, 40, 80, 640, 3600]
+
+
+def test_a_boot_forgets_the_failures(tmp_path, monkeypatch):
+    retries.write(tmp_path, 7, is_due=True)
+    assert retries.read(tmp_path).pause(False) == 300
+    files.write(tmp_path / "boot", "another")
+    monkeypatch.setattr(retries, "BOOT_ID", tmp_path / "boot")
+    assert retries.read(tmp_path).pause(False) == 0
+
+
+@pytest.mark.parametrize(
+    ("gpu", "available", "has_room"), [(GB10, 95, False), (GB10, 97, True), (RTX_3090, 3, True), (RTX_3090, 2, False)]
+)
+def test_after_the_memory_guard_a_start_waits_for_room(node, nvidia_smi, monkeypatch, gpu, available, has_room):
+    nvidia_smi(gpu)
+    monkeypatch.setattr(processes, "memory", {"MemTotal": 120 * GIB, "MemAvailable": available * GIB}.get)
+    monkeypatch.setattr(processes, "available_memory", lambda: available * GIB)
+    made = entry(site=site_of(node), args={"gpu-memory-utilization": 0.8})
+    revision = Revision.of(node, "chat", made.revision)
+    revision.prepare(made.launch, Secrets())
+    assert Launcher(revision.folder, [])._has_room() == has_room
+
+
+@pytest.mark.programs
+def test_supervisord_starts_in_a_home_with_a_dollar_sign(tmp_path):
+    node = node_at(tmp_path / "a$b")
+    python = program(node.tool("python"), f'exec {shlex.quote(sys.executable)} "$@"')
+    program(node.tool("supervisord"), f'exec "{python}" -m supervisor.supervisord "$@"')  # quoted as pip does
+    supervisor = Supervisord(node)
+    try:
+        assert supervisor.boot()
+        assert supervisor.rpc.getPID() != os.getpid()
+    finally:
+        supervisor.keep({})
