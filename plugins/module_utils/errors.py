@@ -30,7 +30,7 @@ def explain(error: FleetError | OSError) -> str:
         return str(error)
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         where = f" that holds {error.filename}" if error.filename else ""
-        return f"The disk{where} is full. Free some space, or point vllm_home or vllm_model_dir at a larger disk."
+        return f"The disk{where} is full. Free some space on it."
     return f"{error.filename}: {error.strerror}." if error.filename else str(error)
 
 

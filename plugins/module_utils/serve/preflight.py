@@ -113,7 +113,7 @@ def _require_way_back(node: Node, wanted: dict[str, Entry], outgoing: list[str])
             if new.started and new_path == path
             if new.record.models[new_slot].get("files") != old.record.models[slot].get("files")
         ]
-        gone = [*missing_parts(node, old), *lost_address(old.launch)]
+        gone = missing_parts(node, old)
         if (gone or changed) and is_ready(old.launch.url):
             why = f"{', '.join(gone)} is gone" if gone else f"{changed[0]} was changed in place"
             raise FleetError(

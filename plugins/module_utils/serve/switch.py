@@ -156,7 +156,10 @@ class Transaction:
         self.taken.is_committed = True
         self.report_steps()
         self.pact.leave()
-        self.notes += displaced.retire(self.node)
+        if in_the_way or state.number != self.current.number:
+            self.notes += displaced.retire(self.node)
+        else:  # it has gone back from a failed change that was kept for inspection
+            self.notes += displaced.bring_back(self.node)[1]
         self.notes += engine_ports.keep(self.node, state.started)
         self._drop_old_revisions()
         for name in self.taken.launched:

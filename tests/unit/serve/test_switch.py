@@ -9,8 +9,16 @@ import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils import records
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.health.report import Report
-from ansible_collections.gpufleet.vllm.plugins.module_utils.node import files
-from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import changes, journal, recovery, switch, undo, units
+from ansible_collections.gpufleet.vllm.plugins.module_utils.node import files, processes
+from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import (
+    changes,
+    foreign,
+    journal,
+    recovery,
+    switch,
+    undo,
+    units,
+)
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.revisions import Revision
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.supervisors.base import Status
 
@@ -220,3 +228,18 @@ def test_a_unit_of_an_earlier_release_is_renewed_without_a_restart(world):
     world.serve(earlier := replace(now, unit="StartLimitBurst=5"))
     assert world.switch(earlier).state.number == 1
     assert (world.kept, world.fewest_up) == (by_name(now), 99)
+
+
+def test_going_back_from_a_kept_failure_brings_back_what_it_had_displaced(world, monkeypatch, bystander):
+    started = []
+    monkeypatch.setattr(foreign.Command, "bring_back", lambda self: started.append(self.pid))
+    pid, _ = bystander()
+    world.serve(old := world.entry("a"))
+    world.fails_checks = [new := world.entry("a", 8001)]
+    world.await_gpu_release = lambda *_: None
+    with monkeypatch.context() as patch, pytest.raises(FleetError, match="left as it is"):
+        patch.setattr(switch.preflight, "check", lambda *_: [foreign.Command.of(pid)])
+        world.switch(new, keep_failed=True)
+    assert (processes.get(pid), started) == (None, [])
+    world.switch(old)
+    assert started == [pid]

@@ -62,7 +62,8 @@ def test_a_local_image_and_a_local_model_are_pinned_by_content(own_fleet, host, 
     assert converge(services).changed == 0
     host.put(standin.model(8)["model.safetensors"], "/srv/my models/local/model.safetensors")
     assert "vllm_update=local.model" in converge(services, fails=True)
-    converge(services, vllm_update="local")
+    assert "vllm_allow_no_way_back=true" in converge(services, fails=True, vllm_update="local")
+    converge(services, vllm_update="local", vllm_allow_no_way_back=True)
     assert host.run("docker inspect -f '{{.Image}}' vllm-fleet-local").stdout.strip() == second
 
 

@@ -111,7 +111,8 @@ class Systemd:
         return _names(CANDIDATES)
 
     def rival(self, name: str) -> str:
-        return "" if name in self.statuses() else show([_unit(name)], "FragmentPath")[0]["FragmentPath"]
+        path = "" if name in self.statuses() else show([_unit(name)], "FragmentPath")[0]["FragmentPath"]
+        return path if os.path.lexists(path) else ""  # until a reload, systemd remembers a deleted file
 
     def check(self, will_start: bool) -> None:
         for folder in (KEPT, CANDIDATES):
