@@ -56,8 +56,8 @@ def _omitted(host: str, description: Description | None, inventory: Inventory) -
     except (FleetError, OSError) as error:  # foresight names a node's damaged lock
         return [] if description else [Finding("error", host, "lock", explain(error))]
     if locked:  # only a run sees its play's variables
-        pins = {name: record for name, record in locked.pins.items() if locked.described_in.get(name) != OUTSIDE}
-        locked = replace(locked, pins=pins)
+        unseen = {name for name, place in locked.described_in.items() if place.startswith(OUTSIDE)}
+        locked = replace(locked, pins={name: record for name, record in locked.pins.items() if name not in unseen})
     omissions = Omissions(host, inventory.variables, inventory.definitions)
     return list(omissions.findings(description or Description(), locked))
 
