@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-OUTSIDE = "the play or -e"
+OUTSIDE = "the play or -e"  # how each place starts that `check` cannot see
+FOLDERS = re.compile(r"(?<=/)((host_vars|group_vars)/.*|((defaults|vars)/)?[^/]*)$")
 
 
 @dataclass(frozen=True)
 class Definition:
     place: str  # the same in every checkout of the inventory
     value: Any  # not templated
-    is_shared: bool = False  # a group's
+    is_shared: bool = False  # a group's, or a role's default
 
 
 class Definitions:
@@ -32,53 +32,65 @@ class Definitions:
         if (value := self.variables.get(name)) is None:
             return None
         same = (item for item in reversed(self._of(name)) if _origin(item.value) == _origin(value))
-        return next(same, Definition(OUTSIDE, value))
+        return next(same, None) or _outside(value)
+
+    def in_use(self, name: str, passed: tuple[str, ...] = ()) -> list[Definition]:
+        """The strongest definition, then the dictionaries that it is merged with, or that its template draws on."""
+        from ansible import constants
+
+        from .references import names_in
+
+        if name in passed or not (strongest := self.strongest(name)):
+            return []
+        is_merged = constants.DEFAULT_HASH_BEHAVIOUR == "merge"  # type: ignore[attr-defined]
+        found = [strongest, *(self._of(name) if is_merged else ())]
+        if passed:
+            found = [replace(item, place=f"{item.place}, under {name}") for item in found]
+        others = names_in(strongest.value) if isinstance(strongest.value, str) else []
+        drawn_on = (item for other in others if other != "groups" for item in self.in_use(other, (*passed, name)))
+        return [*found, *(item for item in drawn_on if isinstance(item.value, dict))]
 
     def hidden(self, name: str) -> list[Definition]:
         """The mappings that the strongest definition replaces."""
         strongest = self.strongest(name)
-        found = [item for item in self._of(name) if item != strongest]
-        if strongest and strongest.place != OUTSIDE:
-            found += [Definition(strongest.place, value) for value in self._repeated(name, strongest)]
-        return [item for item in found if isinstance(item.value, Mapping)]
+        return [item for item in self._of(name) if item != strongest and isinstance(item.value, Mapping)]
 
     def _of(self, name: str) -> list[Definition]:
         found = []
-        for variables, owner, is_shared in self._layers:
+        for variables, owner, own_file, is_shared in self._layers:
             if (value := variables.get(name)) is not None:
-                path = _origin(value) and _origin(value).path
+                path = own_file or getattr(_origin(value), "path", "")
                 file = os.path.relpath(path, self.variables.get("inventory_dir")) if path else "the inventory"
                 found.append(Definition(f"{owner} in {file}" if owner else file, value, is_shared))
         return found
 
     @cached_property
-    def _layers(self) -> list[tuple[Mapping[str, Any], str, bool]]:
-        """Each set of variables, whose it is where its file does not tell, and whether that is a group."""
+    def _layers(self) -> list[tuple[Mapping[str, Any], str, str, bool]]:
+        """Each set of variables, its owner in an inventory file or else its own file, and whether it is a group's."""
         from ansible.inventory.helpers import sort_groups
 
         host = self._inventory.get_host(self.host)
         layers = []
         for owner in (*sort_groups(host.get_groups()), host):
             kind = "host" if owner is host else "group"
-            layers.append((owner.vars, f"{kind} {owner.name}", kind == "group"))
-            layers += [(variables, "", kind == "group") for variables in self._files(kind, owner.name)]
+            layers.append((owner.vars, f"{kind} {owner.name}", "", kind == "group"))
+            layers += [(variables, "", path, kind == "group") for path, variables in self._files(kind, owner.name)]
         return layers
 
-    def _files(self, kind: str, name: str) -> Iterator[Mapping[str, Any]]:
+    def _files(self, kind: str, name: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        """Ansible resolves links to the folder. The paths do not, since a link leads elsewhere in each checkout."""
         for source in map(Path, self._inventory._sources):
             folder = (source if source.is_dir() else source.parent) / f"{kind}_vars"
-            for path in self._loader.find_vars_files(os.path.realpath(folder), name):
-                yield self._loader.load_from_file(path, cache="all", unsafe=True, trusted_as_template=True) or {}
+            for path in self._loader.find_vars_files(real := os.path.realpath(folder), name):
+                variables = self._loader.load_from_file(path, cache="all", unsafe=True, trusted_as_template=True)
+                yield str(folder / os.path.relpath(path, real)), variables or {}
 
-    def _repeated(self, name: str, strongest: Definition) -> Iterator[dict[str, None]]:
-        """The keys of earlier values of the name in the same file of variables, which the parser has dropped."""
-        origin = _origin(strongest.value)
-        if not (origin and origin.path and {"host_vars", "group_vars"} & set(Path(origin.path).parts)):
-            return
-        root = yaml.compose(self._loader.get_text_file_contents(origin.path), yaml.SafeLoader)
-        for node in [value for key, value in root.value if key.value == name][:-1]:
-            if isinstance(node, yaml.MappingNode):
-                yield {key.value: None for key, _ in node.value}
+
+def _outside(value: Any) -> Definition:
+    """In a playbook, in the host_vars beside it, in a role or after -e."""
+    if not (file := FOLDERS.search(getattr(_origin(value), "path", None) or "")):
+        return Definition(OUTSIDE, value)
+    return Definition(f"{OUTSIDE} ({file[0]})", value, file[0].startswith(("group_vars/", "defaults/")))
 
 
 def _origin(value: Any) -> Any:

@@ -16,13 +16,15 @@ from jinja2 import nodes
 from . import sources
 
 Reference = tuple[Any, ...]  # a variable's name, and the keys after it; None for one that is computed
+DECRYPTING = ("file", "template", "ini", "csvfile")
 
 
 @dataclass
 class Template:
-    """The single values that one template uses."""
+    """What one template uses."""
 
     uses_vault: bool = False
+    may_decrypt: bool = False
     numbers: dict[str, float] = field(default_factory=dict)  # by name
 
 
@@ -61,17 +63,23 @@ class Makeup:
                 self.secrets.add(str(value))
         if not isinstance(value, str):
             return []
-        if "{{" not in value and "{%" not in value:
+        text = str(value) if sources.TEMPLATE.search(value) else sources.template_of(value)
+        if not text:
             self.literals.add(str(value))
             return []
-        used = [(str(path[0]), item) for path in _references(str(value)) for item in self._look_up(path)]
+        tree = _parsed(text)
+        used = [(str(path[0]), item) for path in _references_in(tree) for item in self._look_up(path)]
+        self.literals.update(str(node.value) for node in tree.find_all(nodes.Const))
         own = self.templates.setdefault(sources.origin_of(value), Template())
-        own.uses_vault |= "unvault" in value
+        own.uses_vault |= "unvault" in text
+        own.may_decrypt |= any(map(_is_vault_lookup, tree.find_all(nodes.Call)))
         for name, item in used:
             self._size(item)
-            inner = self.templates.get(sources.origin_of(item)) if isinstance(item, str) and "{" in item else None
+            is_made = isinstance(item, str) and item not in self.literals
+            inner = self.templates.get(sources.origin_of(item)) if is_made else None
             own.uses_vault |= bool(inner and inner.uses_vault)
-            own.uses_vault |= not isinstance(item, (dict, list)) and self.is_from_vault(item)
+            own.uses_vault |= self.is_from_vault(item)
+            own.may_decrypt |= bool(inner and inner.may_decrypt)
             own.numbers |= {name: item} if isinstance(item, (int, float)) else inner.numbers if inner else {}
         return [item for _, item in used]
 
@@ -98,12 +106,25 @@ def _under(value: Any, key: Any) -> list[Any]:
     return [value]
 
 
+def names_in(template: str) -> list[str]:
+    """The variables that it uses."""
+    return list(dict.fromkeys(str(path[0]) for path in _references_in(_parsed(str(template)))))
+
+
+def _is_vault_lookup(call: nodes.Call) -> bool:
+    """These decrypt a file if it is encrypted, and nothing tells afterwards whether it was."""
+    return any(
+        isinstance(item, nodes.Const) and str(item.value).removeprefix("ansible.builtin.") in DECRYPTING
+        for item in call.args[:1]
+    )
+
+
 @functools.cache
-def _references(template: str) -> list[Reference]:
+def _parsed(template: str) -> nodes.Template:
     try:
-        return list(_references_in(jinja2.Environment().parse(template)))
+        return jinja2.Environment().parse(template)
     except jinja2.TemplateSyntaxError:
-        return []
+        return nodes.Template([])
 
 
 def _references_in(node: nodes.Node) -> Iterator[Reference]:

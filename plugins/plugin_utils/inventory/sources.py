@@ -18,6 +18,11 @@ from ansible.parsing import vault
 
 Position = tuple[int, int]
 NUMBER = re.compile(r"""(?:([\w.-]+)["']?\s*[:=]\s*["']?)?(?<![\w.+-])([-+]?\.?[0-9][\w.+-]{0,40})""")
+TEMPLATE = re.compile(r"\{[{%]")
+WORD = re.compile(r"[\w.:+-]+")
+IN_JSON = re.compile(
+    r"""(?:"([^"\\]*)"\s*:\s*)?(-?[0-9][0-9.eE+-]{0,40})|"(?:[^"\\]|\\.)*\""""
+)  # texts are passed over
 
 
 def origin_of(value: Any) -> Origin | None:
@@ -33,6 +38,8 @@ def spellings(number: float, key: str = "") -> set[str]:
     if not (origin := origin_of(number)):
         return set()
     if origin.col_num:
+        if (word := WORD.match(_rest_of_line(origin))) and _read_as_yaml(word[0]) == number:
+            return {word[0]}
         nodes = (_nodes(text).get(_position(origin)) for text in _texts(origin))
         written = {node.value for node in nodes if isinstance(node, yaml.ScalarNode)}
         return {text for text in written if text == str(number) or _read_as_yaml(text) == number}
@@ -43,13 +50,44 @@ def spellings(number: float, key: str = "") -> set[str]:
 def truth(parent: Any, key: Any) -> str:
     """The word for a true or false. Those carry no origin, so it is found by their key's or their list's."""
     origin = origin_of(parent if isinstance(parent, list) else key)
-    for text in _texts(origin) if origin and origin.col_num else ():
+    if not (origin and origin.col_num) or _rest_of_line(origin).startswith((f"{key}: true", f"{key}: false")):
+        return ""
+    for text in _texts(origin):
         node = _nodes(text).get(_position(origin))
         if isinstance(parent, list):
             is_same = isinstance(node, yaml.SequenceNode) and len(node.value) == len(parent)
             node = node.value[key] if node and is_same else None
         if isinstance(node, yaml.ScalarNode) and _read_as_yaml(node.value) is parent[key]:
             return str(node.value)
+    return ""
+
+
+def template_of(text: str) -> str:
+    """The template that has made it, as set_fact keeps only the result. Empty if it was written as it is."""
+    origin = origin_of(text)
+    if not (origin and origin.path and origin.col_num):
+        return ""
+    rest = _rest_of_line(origin)
+    if rest.lstrip("\"'").startswith(text) and not TEMPLATE.search(rest):
+        return ""
+    node = _nodes(_text(origin.path)).get(_position(origin))
+    return str(node.value) if isinstance(node, yaml.ScalarNode) and TEMPLATE.search(node.value) else ""
+
+
+def repeated_key(mapping: Any) -> str:
+    """One that YAML has dropped a value for: a key that leads to this mapping, one of its own, or one in an entry."""
+    origin = origin_of(mapping)
+    if not (origin and origin.path and origin.col_num):
+        return ""
+    node, position = _composed(_text(origin.path)), _position(origin)
+    while isinstance(node, yaml.MappingNode):
+        if _start(node) == position:
+            entries = [value for _, value in node.value if isinstance(value, yaml.MappingNode)]
+            return next((key for item in (node, *entries) for key in _repeated(item)), "")
+        key, value = next((pair for pair in reversed(node.value) if _start(pair[1]) <= position), (None, None))
+        if key and key.value in _repeated(node):
+            return str(key.value)
+        node = value
     return ""
 
 
@@ -76,6 +114,26 @@ def forget() -> None:
 
 def _position(origin: Any) -> Position:
     return origin.line_num - 1, origin.col_num - 1
+
+
+def _start(node: yaml.Node) -> Position:
+    return node.start_mark.line, node.start_mark.column
+
+
+def _repeated(node: yaml.MappingNode) -> list[str]:
+    counts = collections.Counter(str(key.value) for key, _ in node.value)
+    return [key for key, count in counts.items() if count > 1 and key != "<<"]
+
+
+def _rest_of_line(origin: Any) -> str:
+    """It mostly tells enough. Each task of each host would otherwise parse a file that may describe the whole fleet."""
+    line, column = _position(origin)
+    return "".join(_lines(_text(origin.path))[line : line + 1])[column:] if origin.path else ""
+
+
+@functools.cache
+def _lines(text: str) -> list[str]:
+    return text.removeprefix("\ufeff").splitlines()
 
 
 def _texts(origin: Any) -> list[str]:
@@ -119,10 +177,10 @@ def _nodes(text: str) -> dict[Position, yaml.Node]:
             continue
         seen.add(id(node))
         if isinstance(node, yaml.MappingNode):
-            found.update({(key.start_mark.line, key.start_mark.column): value for key, value in node.value})
+            found.update({_start(key): value for key, value in node.value})
             pending += [value for _, value in node.value]
         else:
-            found[node.start_mark.line, node.start_mark.column] = node
+            found[_start(node)] = node
             pending += node.value if isinstance(node, yaml.SequenceNode) else []
     return found
 
@@ -138,7 +196,8 @@ def _read_as_yaml(text: str) -> Any:
 def _numbers(text: str, line: int | None) -> dict[str, list[tuple[str, str]]]:
     """Each number's keys and spellings, as INI and JSON read them."""
     found = collections.defaultdict(list)
-    for key, written in NUMBER.findall("".join(text.splitlines()[line - 1 : line]) if line else text):
+    pairs = NUMBER.findall("".join(text.splitlines()[line - 1 : line])) if line else IN_JSON.findall(text)
+    for key, written in pairs:
         with contextlib.suppress(ValueError, SyntaxError):
             found[repr(ast.literal_eval(written))].append((key, written))
     return found

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ...module_utils.description.findings import Finding
-from ...module_utils.description.reading import nearest
+from ...module_utils.description.reading import nearest, shown
 from ...module_utils.description.spec import Description
 from ...module_utils.serve.record import Record
 from ...module_utils.wording import listed
+from ..inventory import sources
 from ..inventory.definitions import Definition, Definitions
 from ..inventory.hosts import plain_variables
 from ..inventory.spans import Lookup
@@ -31,8 +32,9 @@ class Omissions:
         places = {}
         for name, service in description.services.items():
             holders = [host for host in self._hosts(service.nodes) if name in self._services(host)]
-            if service.state == "started" and holders and (found := self._strongest(holders[0])):
-                places[name] = found.place
+            if service.state == "started" and holders and (found := self._definitions(holders[0]).in_use(SERVICES)):
+                holding = [item for item in found if isinstance(item.value, Mapping) and name in item.value]
+                places[name] = (holding or found[:1])[-1].place
         return places
 
     def findings(self, description: Description, locked: Lock | None) -> Iterator[Finding]:
@@ -65,24 +67,30 @@ class Omissions:
         if found and found.value == {} and not found.is_shared:
             return ""
         for host in self._hosts(record.settings.get("nodes", [])):
-            if not (candidate := self._strongest(host)) or not (self._services(host) or candidate.value == {}):
-                continue
-            if candidate.place == place or (not place and self._resembles(host, candidate, record, locked)):
-                if host != origin and place and name in self._services(host):  # null removes only the original's
-                    return f"its entry in {place} is empty"
-                hiding = [item for item in self._definitions(host).hidden(SERVICES) if name in item.value]
-                if hiding and self._services(host) and name not in self._services(host):
-                    return f"the dictionary in {candidate.place} replaces the one in {hiding[0].place}, without a merge"
-                return ""
+            for candidate in self._definitions(host).in_use(SERVICES):
+                is_same = candidate.place == place if place else self._resembles(host, candidate, record, locked)
+                if is_same and (self._services(host) or candidate.value == {}):
+                    return self._doubt(name, host, candidate, is_foreign=host != origin and bool(place))
         was = f"; at the last run it was in {place}" if place else ""
         whose = SERVICES if origin == self.host else f"{SERVICES} of {origin}"
         if not found or not (self._services(origin) or found.value == {}):
             return f"{whose} is missing or empty{was}"
-        return f"{whose} now comes from {found.place}{was}"
+        return f"{whose} now comes from {self._definitions(origin).in_use(SERVICES)[-1].place}{was}"
+
+    def _doubt(self, name: str, host: str, holder: Definition, *, is_foreign: bool) -> str:
+        """The dictionary that held the service still counts. Why it may have lost the entry by accident, or nothing."""
+        if name in self._services(host):  # null removes only what vllm_like gives
+            return f"its entry in {holder.place} is empty" if is_foreign else ""
+        if key := sources.repeated_key(holder.value):
+            return f"{shown(key)} is written twice in {holder.place}, and only the last one counts"
+        hiding = [item for item in self._definitions(host).hidden(SERVICES) if name in item.value]
+        if hiding and self._services(host):
+            return f"the dictionary in {holder.place} replaces the one in {hiding[0].place}, without a merge"
+        return ""
 
     def _resembles(self, host: str, candidate: Definition, record: Record, locked: Lock) -> bool:
         """Where the lock names no place, as after a rollback: could this be the dictionary that held the service?"""
-        if host not in (self._chain()[0], *record.settings.get("nodes", [])[:1]):
+        if host not in (self._chain()[0], *record.settings.get("nodes", [])[:1]) or candidate != self._strongest(host):
             return False
         started = {name: item for name, item in locked.pins.items() if item.state == "started" and item.models}
         models = [item.models["model"]["wanted"]["name"] for item in started.values()]

@@ -11,21 +11,23 @@ from ..inventory.hosts import plain_variables, serves
 from ..inventory.spans import Lookup
 
 # Behind different jump hosts or accounts, one address can be several nodes.
-CONNECTION = ("ansible_connection", "ansible_host", "ansible_port", "ansible_user", "ansible_become", "vllm_home")
-SSH_OPTIONS = ("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args")
+ROUTE = ("vllm_home", "ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args")
+LOGIN = {part: (f"ansible_ssh_{part}", f"ansible_{part}") for part in ("host", "port", "user")}  # the first wins
+NAMES = ("ansible_connection", "ansible_become", *ROUTE, *(name for names in LOGIN.values() for name in names))
 
 
 def addresses(hosts: Iterable[str], lookup: Lookup) -> dict[str, str]:
     """For each node, a value that is the same for hosts that the inventory reaches in the same way."""
     found = {}
     for host in hosts:
-        if "vllm_services" in lookup(host) or serves(host, lookup):
-            given = plain_variables(lookup(host), (*CONNECTION, *SSH_OPTIONS), host)[0]
-            connection = given.get("ansible_connection", "ssh")
-            address = [given.get("ansible_host", host), str(given.get("ansible_port", 22))]
-            account = "" if given.get("ansible_become", True) in (True, "true", "yes") else given.get("ansible_user")
-            others = [account, *map(given.get, ("vllm_home", *SSH_OPTIONS))]
-            found[host] = records.digest(repr([connection, connection == "local" or address, others]))
+        if "vllm_services" in (variables := lookup(host)) or serves(host, lookup):
+            given = plain_variables(variables, NAMES, host)[0]
+            login = {part: given.get(first, given.get(second)) for part, (first, second) in LOGIN.items()}
+            connection = str(given.get("ansible_connection", "ssh")).removeprefix("ansible.builtin.")
+            address = [login["host"] or host, str(login["port"] or 22)]
+            account = "" if given.get("ansible_become", True) in (True, "true", "yes") else login["user"]
+            if connection in ("ssh", "local"):  # others have variables of their own, such as a container's number
+                found[host] = records.digest(repr([connection == "local" or address, account, *map(given.get, ROUTE)]))
     return found
 
 
