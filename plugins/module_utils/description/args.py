@@ -119,11 +119,17 @@ def _is_refused_secret(flag: str, value: Any, is_encrypted: bool, at: Place) -> 
     """`is_encrypted`: it stands in a file that is encrypted as a whole."""
     if has_credentials(str(value)) if flag in LIFTED else is_secret_flag(flag, value):
         at.error("holds a secret, which would be in the lock and the server's command. Pass it through secret_env.")
-    elif is_encrypted and not (flag in NAMING or harmless.is_flag(flag, value) or PATH.fullmatch(str(value))):
+    elif is_encrypted and not (flag in NAMING or _is_harmless(flag, value)):
         at.error(IN_THE_OPEN)
     else:
         return False
     return True
+
+
+def _is_harmless(flag: str, value: Any) -> bool:
+    if flag == "speculative-config" and isinstance(value, dict):  # its model is pinned like the others
+        value = {key: item for key, item in value.items() if key not in NAMING}
+    return harmless.is_flag(flag, value) or PATH.fullmatch(str(value)) is not None
 
 
 def _in_json(value: Any, key: str, is_free: bool, at: Place) -> Any:

@@ -15,23 +15,26 @@ KEY_FLAGS = ("api-key", "hf-token")  # these have a place of their own
 # Names are compared in lower case, with an underscore between their words.
 # vLLM has many tokens and keys that are none, such as bos_token and cache_key, so these need a word before them.
 NAME = re.compile(
-    r"passw(or)?ds?(_|$)|passphrase|sshpass|(^|_)(secrets?|credentials?|authorization|cookie|apikeys?)(_|$)|._pwd(_|$)"
-    r"|(^|_)(api|access|account|private|master|auth|licen[cs]e|encryption|signing|subscription)_keys?(_|$)"
+    r"passw(or)?ds?(_|$)|passphrase|sshpass|(^|_)(secrets?|credentials?|authorization|cookie|creds)(_|$)|._pwd(_|$)"
+    r"|(^|_)(api|access|account|private|secret|master|auth|licen[cs]e|encryption|signing|subscription)_?keys?(_|$)"
     r"|(^|_)(hf|hub|api|auth|access|admin|bearer|refresh|session|security|sas|gh|git(hub|lab)?)_?tokens?(_|$)"
     r"|^(token|pass)$|connection_string"
 )
-ABOUT_A_SECRET = re.compile(r"_(file|path|dir|url|name|type|method|mode|header|ttl|timeout)$")
+DOUBTFUL_NAME = re.compile(r"(^|_)(tokens?|pass|pwd?|auth|bearer|sas|jwt)$")  # a secret's, if the value is random
+RANDOM = re.compile(r"(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{10}")
+ABOUT_A_SECRET = re.compile(r"_(file|path|dir|url|name|type|method|mode|header|ttl|timeout|provider|enabled?)$")
 # A variable loses nothing by being kept secret, so far less is enough.
 VARIABLE_END = re.compile(
     r"((?<!PER_)TOKEN|KEY(_ID)?|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|_PASS|_PAT|_AUTH)$", re.I
 )
-VARIABLE_WORD = re.compile(r"(^|_)(token|keys?|auth|pass|pw|pat|licen[cs]e|dsn|webhook)(_|$)")
+VARIABLE_WORD = re.compile(r"(^|_)(token|keys?|auth|(db)?pass|pw|pat|jwt|licen[cs]e|dsn|webhook|headers)(_|$)")
 SWITCH = re.compile(r"[01]?|true|false|none|null", re.I)
 PATH = re.compile(r"(~|/(etc|run|home|root|srv|var|opt|mnt|data|usr|tmp))/\S*|/\S*\.[a-z]{2,5}")
 
 IN_URL = re.compile(
     r"(?<!ssh)://[^/@\s\"]+@"  # in ssh://git@host the user is no secret
     r"|://[^/@\s:\[\"]*:(?![0-9]+(?:[/\"]|$))[^@\s\"]{0,500}@"  # a password may hold a slash
+    r"|://hooks\.slack\.com/services/|/api/webhooks/[0-9]"  # Slack's and Discord's hooks have theirs in the path
     r"|[?&][\w-]{0,20}(?:token|key|secret|password|signature|sig)=",
     re.IGNORECASE,
 )
@@ -42,9 +45,9 @@ TOKEN = re.compile(
     r"|(?i:(?:authorization|api-key)=[^,]{8,}|Bearer[ ](?=[\w.~+/=-]*[0-9])[\w.~+/=-]{8,}|(?<=--api-key )\S+))"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*"
 )
-# NAME=value, and a field of JSON or YAML, whose quotes may be lost or escaped.
+# NAME=value, and a field of JSON or YAML, whose quotes may be lost or escaped. Not a volume, as in /etc/passwd:ro.
 FIELD = re.compile(
-    r"""(?<![\w-])(?P<name>[\w-]{1,64})(?:\\?["']\s?[=:]|=|:(?!//))\s{0,9}"""
+    r"""(?<![\w-])(?P<name>[\w-]{1,64})(?:\\?["']\s?[=:]|=|:(?!/|(?:ro|rw|[zZ])\b))\s{0,9}"""
     r"""(?=\\?["']?(?P<value>(?<=["'])[^"'\\]{1,999}|\[[^\]]{0,999}]|(?:(?:Bearer|Basic) )?[^\s"',;{}]{1,999}))"""
 )
 FLAG = re.compile(r"(?<![\w-])(?P<name>--[\w-]{1,64}) (?= *(?P<value>(?!--|<)\S{1,999}))")
@@ -106,7 +109,9 @@ def _words(name: str) -> str:
 def _names_field(name: str, value: Any) -> bool:
     if not isinstance(value, (str, int, float)) or SWITCH.fullmatch(str(value)) or PATH.fullmatch(str(value)):
         return False
-    return NAME.search(words := _words(name)) is not None and not ABOUT_A_SECRET.search(words)
+    words = _words(name)
+    is_named = NAME.search(words) or (DOUBTFUL_NAME.search(words) and RANDOM.search(str(value)))
+    return bool(is_named) and not ABOUT_A_SECRET.search(words)
 
 
 def _names_variable(name: str, value: str) -> bool:

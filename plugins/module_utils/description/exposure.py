@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..node.ports import is_loopback
 from .reading import Place
@@ -41,6 +42,18 @@ def require_key(service: Service, at: Place) -> None:
             f"lets other machines use the server, and it has no key. Add api_key: {AUTO} to the service, or a key of "
             "your own. If anyone may use it, add allow_unauthenticated: true."
         )
+
+
+def refuse_open_grpc(service: Service, at: Place) -> None:
+    """vLLM's gRPC server ignores the key. `grpc` has it in place of the API, and `grpc-port` beside it."""
+    ports = {"grpc": service.port if service.args.get("grpc") else None, "grpc-port": service.args.get("grpc-port")}
+    for flag, port in ports.items():
+        is_at_host = port == service.port or service.container.network == "host"  # Docker publishes only the API there
+        if isinstance(port, int) and opened_by(replace(service, port=port, host=service.host if is_at_host else "::1")):
+            (at / "args" / flag).error(
+                "lets other machines use the server without a key, since gRPC checks none. "
+                "Remove it, or add allow_unauthenticated: true."
+            )
 
 
 def _options(words: list[str]) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,7 @@ FIGURE = re.compile(r"-?[0-9]{1,12}(\.[0-9]{1,18})?(e-?[0-9]{1,3})?[kmgt]?|true|
 WORD = re.compile(r"[A-Za-z+-][\w+:-]{0,47}")
 CHOICE = re.compile(
     r"(.*[-_])?(backend|dtype|mode|parser|format|policy|strategy|method|level|impl|algo|algorithm|precision)"
-    r"|quantization|runner|convert|custom_ops|splitting_ops|rope_type|reasoning_effort"
+    r"|quantization|runner|convert|custom_ops|splitting_ops|rope_type|reasoning_effort|generation-config"
 )
 TUNING_JSON = re.compile(
     r"(attention|compilation|eplb|kernel|pooler|quantization|speculative|structured-outputs|override-generation)-config"

@@ -52,7 +52,8 @@ def cut_from(whole: Any, text: str) -> str:
     """A piece of a text is as secret as what it has of the whole."""
     if not isinstance(whole, Vaulted):
         return text
-    is_secret = not whole.parts or any(part in text or (text in part and text[3:]) for part in whole.parts)
+    pieces = [*whole.parts, *(piece for part in whole.parts for piece in re.findall(r"""[^\s"'=\\]{4,}""", part))]
+    is_secret = not whole.parts or any(piece in text for piece in pieces)
     return Vaulted.of(text, whole.parts, is_incidental=whole.is_incidental) if is_secret else text
 
 

@@ -77,8 +77,10 @@ def build_service(name: str, runtime: Runtime, pieces: list[Piece], at: Place) -
     nodes.judge(service, at)
     engine_ports.judge(service, at)
     # A stopped service too, since a comparison starts it.
-    if "api_key" not in merged and not merged.get("allow_unauthenticated"):
-        exposure.require_key(service, at)
+    if not merged.get("allow_unauthenticated"):
+        exposure.refuse_open_grpc(service, at)
+        if "api_key" not in merged:
+            exposure.require_key(service, at)
     return service, secrets
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,6 +44,7 @@ def _untemplated(variables: Mapping[str, Any]) -> Mapping[str, Any]:
 class _Marker:
     def __init__(self, makeup: Makeup, name: str) -> None:
         self._makeup, self._uses_marks, self._is_stored = makeup, name in MARKED, name in STORED
+        self._around: list[Any] = [None]  # the origins of the lists and mappings around a value
 
     def marked(self, tagged: Any, plain: Any, key: str, at: Place) -> Any:
         """`tagged` and `plain` are the same value, with Ansible's tags and without."""
@@ -59,7 +61,10 @@ class _Marker:
 
     def _member(self, parent: Any, name: Any, plain: Any, key: str, at: Place) -> Any:
         if not isinstance(plain, bool):
-            return self.marked(parent[name], plain, key, at)
+            self._around.append(sources.origin_of(parent) or self._around[-1])
+            marked = self.marked(parent[name], plain, key, at)
+            self._around.pop()
+            return marked
         word = sources.truth(parent, name) if self._uses_marks else ""
         return Unquoted.of(word, plain) if word.lower() in AMBIGUOUS_TRUTHS else plain
 
@@ -79,7 +84,8 @@ class _Marker:
             written = [Unquoted.of(item, number) for item in sources.spellings(number, name)]
             if not written or str(number) in written or str(number) not in text:
                 continue
-            if not (written[0].is_number and _is_flag(at)):
+            stands_alone = re.search(rf"""(^|[\s=\[,'"]|":){re.escape(str(number))}($|[\s,\]}}'"])""", text)
+            if not (written[0].is_number and _is_flag(at) and stands_alone):
                 at.error(f"is made from {name}, which YAML reads as a number and spells otherwise. Put that in quotes.")
 
     def _with_vault(self, tagged: Any, plain: Any, at: Place) -> Any:
@@ -92,11 +98,14 @@ class _Marker:
             return Vaulted.of(text) if isinstance(tagged, str) or is_variable else plain
         if text not in makeup.literals and (isinstance(tagged, str) or is_variable):
             parts = [secret for secret in makeup.secrets if secret and secret in text]
+            origin = origin or self._around[-1]  # in a mapping that a template has made
             template = makeup.templates.get(origin) if origin else None
             # All templates on a line of INI, or in a file of JSON, have the same origin.
             is_derived = template and template.uses_vault and (parts or (origin and origin.col_num))
             if is_derived or any(len(part) >= SHORTEST_SECRET for part in parts):
                 return Vaulted.of(text, parts)
+            if is_variable and template and template.may_decrypt:
+                return Vaulted.of(text, is_incidental=True)
         if sources.is_encrypted(origin) and (isinstance(tagged, str) or is_variable):
             return Vaulted.of(text, is_incidental=True)
         return plain

@@ -11,6 +11,7 @@ from ansible.parsing.vault import VaultLib, VaultSecret
 from ansible_collections.gpufleet.vllm.plugins.module_utils import records
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description.marks import leaves
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli.main import main
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory import sources
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory.hosts import describe_host
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory.loader import Inventory
 
@@ -109,12 +110,25 @@ def test_numbers_and_switches_stay_what_they_were(read):
         ("args: {additional-config: {a: [2.10]}}", "a[0]"),
         ("env: {A: 'v{{ mine }}'}", "env.A"),
         ("revision: 'v{{ through }}'", "revision"),
+        ("args: {served-model-name: 'chat-{{ mine }}'}", "served-model-name"),
     ],
 )
 def test_what_could_be_either_is_refused(read, line, key):
     errors = read(service(line) + "\nmine: 0.10\nthrough: '{{ mine }}'")
     assert f"{key}: " in errors
     assert "in quotes" in errors
+
+
+def test_a_number_can_be_put_into_a_line_of_flags(read):
+    found, _ = read(service("args: '--gpu-memory-utilization {{ mine }} -cc.share={{ mine }}'") + "\nmine: 0.80")
+    assert found.args == {"gpu-memory-utilization": 0.8, "compilation-config": {"share": 0.8}}
+
+
+def test_ordinary_values_do_not_have_their_file_parsed_again(read, monkeypatch):
+    """That file can describe a whole fleet, and each task of each host reads its values."""
+    monkeypatch.setattr(sources, "_nodes", None)
+    found, _ = read(service("args: {port: 8001, enforce-eager: true, dtype: 'half'}", "env: {A: 0022}"))
+    assert (found.port, found.env) == (8001, {"A": "0022"})
 
 
 FLOW = "{s: {runtime: {image: a/b}, model: org/m, env: {A: 2.10, B: 2.1}}}"
@@ -136,6 +150,12 @@ JSON = '{"s": {"runtime": {"image": "a/b"}, "model": "org/m", "env": {"A": 2.10,
 )
 def test_wherever_it_is_written(read, variables, extra, files):
     assert read(variables, *extra, **files)[0].env == {"A": "2.10", "B": "2.1"}
+
+
+def test_in_json_a_text_is_no_spelling_of_a_number(read):
+    own = {"runtime": {"image": "a/b"}, "model": "org/m", "env": {"A": 2.1}, "container": {"options": ["--x", 0]}}
+    found, _ = read(json.dumps({"other": {"A": "2.10", "at": '"12:00"'}, "vllm_services": {"s": own}}))
+    assert (found.env, found.container.options) == ({"A": "2.1"}, ["--x", "0"])
 
 
 VAULTS = [
@@ -174,6 +194,32 @@ def test_elsewhere_it_is_refused(read, vault, line):
     assert ("comes from the vault" in errors, HUSH in errors.lower()) == (True, False)
 
 
+@pytest.mark.parametrize(
+    "env",
+    [
+        "{A: \"{{ words | join(',') | b64encode }}\", B: plain}",
+        "{A: \"{{ login.get('word') | upper }}\", B: plain}",
+        "\"{{ {'A': login.word | b64encode, 'B': 'plain'} }}\"",
+        "{A: \"{{ lookup('file', inventory_dir + '/word') }}\", B: plain}",
+    ],
+)
+def test_so_is_what_is_made_of_an_encrypted_list_mapping_or_file(read, env):
+    files = {"group_vars/all.yml": encrypted(f"words: [{HUSH}]\nlogin: {{word: {HUSH}}}"), "word": encrypted(HUSH)}
+    found, secret = read(service(f"env: {env}"), **files)
+    assert (found.env, list(secret)) == ({"B": "plain"}, ["A"])
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        "'--api-key {{ key }} --dtype half'",
+        "{api-key: '{{ key }}', dtype: \"{{ 'half' if key is defined else 'auto' }}\"}",
+    ],
+)
+def test_a_flag_is_not_from_the_vault_for_being_part_of_a_key_or_chosen_by_it(read, args):
+    assert read(service(f"args: {args}") + f"\nkey: {inline('on-behalf-of-us')}")[0].args == {"dtype": "half"}
+
+
 def test_a_key_from_the_vault_leaves_its_neighbours_alone(read):
     lines = "args: '--api-key {{ key }} --dtype half'", "env: ['A={{ key }}', B=1]"
     found, secret = read(service(*lines, runtime="{image: 'vllm/{{ name }}'}") + f"\nname: x\nkey: {inline('vllm')}")
@@ -184,7 +230,26 @@ def test_of_an_encrypted_description_only_the_harmless_is_open(read):
     lines = "env: {SITE: paris, PIN: 0022, NCCL_DEBUG: INFO}", "args: {dtype: half, chat-template: /t.jinja, seed: 1}"
     found, secret = read(encrypted(service(*lines)))
     assert (found.env, secret, len(found.args)) == ({"NCCL_DEBUG": "INFO"}, {"PIN": "0022", "SITE": "paris"}, 3)
+    drafted = "args: {generation-config: vllm, speculative-config: {model: org/draft, num_speculative_tokens: 3}}"
+    assert "org/draft" in [model.name for model in read(encrypted(service(drafted)))[0].models.values()]
     assert "comes from the vault" in read(encrypted(service("args: {additional-config: {site: paris}}")))
+
+
+def test_a_fact_that_was_made_from_the_vault_is_from_the_vault(tmp_path):
+    (tmp_path / "password").write_text("password")
+    (tmp_path / "hosts.yml").write_text(HOSTS)
+    (tmp_path / "more.yml").write_text(f"hidden: {inline(HUSH)}\n" + service("args: {own: '{{ made }}'}"))
+    tasks = "[set_fact: {made: '{{ hidden | upper }}'}, gpufleet.vllm.description: {}]"
+    (tmp_path / "play.yml").write_text(f"- {{hosts: all, gather_facts: false, vars_files: more.yml, tasks: {tasks}}}")
+    done = subprocess.run(
+        [fleet.BIN / "ansible-playbook", "-i", "hosts.yml", "--vault-password-file", "password", "play.yml"],
+        cwd=tmp_path,
+        env={**os.environ, **fleet.ENVIRONMENT},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert "args.own: comes from the vault" in done.stdout + done.stderr
 
 
 BOMB = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(10))

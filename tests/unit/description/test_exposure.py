@@ -56,3 +56,19 @@ def test_a_closed_service_needs_neither(errors, keys):
 )
 def test_nothing_is_neither_a_key_nor_consent(errors, keys):
     assert errors(**EVERYWHERE, **keys)
+
+
+@pytest.mark.parametrize(
+    ("args", "container", "is_open"),
+    [
+        ({"host": "0.0.0.0", "grpc": True}, {}, True),
+        ({"host": "0.0.0.0", "grpc-port": 50051}, {}, True),
+        ({"grpc-port": 50051}, {"ports": ["50051:50051"]}, True),
+        ({"grpc-port": 50051}, {}, False),
+        ({"host": "0.0.0.0", "grpc-port": 50051}, {"ports": ["127.0.0.1:50051:50051"]}, False),
+    ],
+)
+def test_a_key_does_not_close_grpc(errors, args, container, is_open):
+    keys = {"api_key": "k", "args": args, "container": container}
+    assert ("gRPC checks none" in errors(**keys)) == is_open
+    assert not errors(**keys, allow_unauthenticated=True)
