@@ -6,6 +6,7 @@ import argparse
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ...module_utils import records
@@ -16,7 +17,7 @@ from ...module_utils.node import files
 from ...module_utils.wording import count
 from ..inventory.hosts import describe_host, plain_variables
 from ..inventory.loader import Inventory
-from ..locks import lock
+from ..locks import lock, scrubbing
 from ..report import forum, page, privacy
 from ..report.node import Node
 from .findings import of_hosts
@@ -76,7 +77,11 @@ def _put(text: str, output: str) -> None:
 
 def _nodes(inventory: Inventory) -> Iterator[Node]:
     for host, description, found in of_hosts(inventory, Foresight(inventory, offline=True)):
-        yield _node(host, description, found, inventory)
+        node = _node(host, description, found, inventory)
+        if node.lock:  # until the next run, it can hold what has become a secret since
+            pins = scrubbing.without_secrets(node.lock.pins, description.secrets if description else {})
+            node.lock = replace(node.lock, pins=pins)
+        yield node
 
 
 def _node(host: str, description: Description | None, found: list[Finding], inventory: Inventory) -> Node:

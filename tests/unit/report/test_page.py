@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.measure.results impo
     Soak,
     Trial,
 )
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import measurements, seen
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import lock, measurements, seen
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.report import figures, plot, signals, tables, words
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.report.node import Node
 
@@ -133,6 +133,16 @@ def test_known_secrets_are_masked(fleet, text):
     path = fleet.add("one", {"api_key": "hush-hush"}, comparisons={"c": comparison("hush-hush was refused")})
     seen.note_drift(path, ["it has hush-hush"])
     assert "hush" not in text()
+
+
+def test_so_are_those_that_an_earlier_release_has_left_in_a_lock(fleet, text):
+    path = fleet.add("one")
+    locked = lock.read(path)
+    settings = {"env": {"DB_PWD": "hush"}, "args": {"additional-config": {"password": "hush"}}}
+    final = {"argv": ["--additional-config", '{"password":"hush"}']}
+    pins = {name: replace(record, settings=settings, final=final) for name, record in locked.pins.items()}
+    lock.write(path, replace(locked, pins=pins, checksum=""))
+    assert ("org/model (111111111111)" in text(), "hush" in text()) == (True, False)
 
 
 def test_the_file(cli, fleet, tmp_path, monkeypatch):
