@@ -14,7 +14,7 @@ from ..description.spec import Source
 from ..errors import FleetError, caution
 from ..node import apt, files, processes
 from ..node.layout import Node
-from ..runtimes import indexes, package_set, torch_family, tree, uv
+from ..runtimes import indexes, package_set, pip_index, torch_family, tree, uv
 from ..runtimes.pins import EnvironmentPin
 from ..wording import GIB
 from . import plan, wheels, workshop
@@ -108,7 +108,7 @@ class Build:
             self._try_dependencies()
         self.progress(f"building with {shop.env['MAX_JOBS']} jobs")
         if self.source.build_script:
-            self._run(tree.as_text_file(self.node, self.source.build_script, shop.folder))
+            self._run_script(tree.as_text_file(self.node, self.source.build_script, shop.folder))
         else:
             isolation = ["--no-build-isolation"] if pin.build_packages else []
             self._run(self.node.tool("uv"), "build", "--wheel", "--out-dir", shop.output, "-p", shop.venv, *isolation)
@@ -123,6 +123,14 @@ class Build:
         wheels.add(
             self.node, self.pin.build_name, built[0], wheels.Manifest(built[0].name, files.sha256(built[0]), code)
         )
+
+    def _run_script(self, script: Path) -> None:
+        env = self.shop.env
+        with pip_index.for_build(self.node, uv.environment(self.node), self.pin.wanted.indexes) as index:
+            if index:
+                own = {"PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": index, **pip_index.past_proxies(env)}
+                env.update({**own, **self.source.build_env})
+            self._run(script)
 
     def _run(self, *command: str | Path) -> None:
         self.shop.run(list(command), self.tree, self.pin.build_name)

@@ -13,8 +13,7 @@ from ..description.spec import ImageBuild
 from ..errors import FleetError
 from ..node import commands, docker, jobs, tools
 from ..node.layout import Node
-from ..runtimes import indexes
-from . import pip_index
+from ..runtimes import indexes, pip_index
 from .pin import LOCAL_IMAGES
 
 DRAFT = f"{LOCAL_IMAGES}:draft"
@@ -76,8 +75,7 @@ def network_settings(env: dict[str, str], index_for_pip: str = "") -> tuple[list
         if value := env.get(name) or env.get(name.upper()):
             variables |= {name: value, name.upper(): value}
     if index_for_pip and variables:
-        direct = ",".join(filter(None, [variables.get("no_proxy"), "127.0.0.1"]))
-        variables |= {"no_proxy": direct, "NO_PROXY": direct}
+        variables |= pip_index.past_proxies(variables)
     options = [f"--build-arg={name}" for name in variables]
     pip = {key: env[name] for key, name in PIP_SETTINGS.items() if env.get(name)}
     if bundle := env.get("SSL_CERT_FILE"):

@@ -80,14 +80,17 @@ def _readers(launch: Launch, folder: Path) -> set[int]:
 def _let_in(node: Node, folder: Path, readers: set[int]) -> None:
     """And whoever connects, and those who could before."""
     readers = readers - {0, os.geteuid()}
+    login = {node.login_home.stat().st_uid} - {0, os.geteuid()} if node.login_home.exists() else set()
+    group = folder.stat().st_mode >> 3 & 7 if _is_closed(folder) else 0
+    rights = {(OWNER, NOBODY): 7, (GROUP, NOBODY): group}
     try:
-        has_list = ACL in os.listxattr(folder)
-        before = ENTRY.iter_unpack(os.getxattr(folder, ACL)[len(VERSION) :]) if has_list else ()
-        login = {node.login_home.stat().st_uid} - {0, os.geteuid()} if node.login_home.exists() else set()
-        users = sorted({*readers, *login, *(uid for tag, _, uid in before if tag == USER)})
-        entries = [(OWNER, 7, NOBODY), *((USER, 5, uid) for uid in users)]
-        entries += [(GROUP, 0, NOBODY), (MASK, 5, NOBODY), (OTHERS, 0, NOBODY)]
-        os.setxattr(folder, ACL, VERSION + b"".join(ENTRY.pack(*entry) for entry in entries))
+        if ACL in os.listxattr(folder):
+            before = ENTRY.iter_unpack(os.getxattr(folder, ACL)[len(VERSION) :])
+            rights |= {(tag, who): bits for tag, bits, who in before}
+        rights |= {(USER, uid): rights.get((USER, uid), 0) | 5 for uid in readers | login}
+        rights |= {(MASK, NOBODY): rights.get((MASK, NOBODY), group) | 5, (OTHERS, NOBODY): 0}
+        entries = (ENTRY.pack(tag, bits, who) for (tag, who), bits in sorted(rights.items()))
+        os.setxattr(folder, ACL, VERSION + b"".join(entries))
     except OSError as error:
         if error.errno != errno.EOPNOTSUPP:
             raise

@@ -69,6 +69,13 @@ def test_a_containers_user_is_let_in_only_if_a_volume_leads_through_the_folder(n
     assert readers(folder) == expected
 
 
+def test_a_group_that_the_owner_has_let_in_stays(node, folder):
+    os.chown(folder, -1, pwd.getpwnam("nobody").pw_gid)
+    folder.chmod(0o750)
+    access.admit(node, entry(site=site_of(node), user="bin").launch)
+    assert readers(folder) == ["bin", "nobody"]
+
+
 def test_a_shared_folder_keeps_its_modes(node, folder, monkeypatch):
     monkeypatch.setattr(sharing, "reason", lambda node: "it is on nfs4")
     access.protect_served(node)

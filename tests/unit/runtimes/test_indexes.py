@@ -11,9 +11,9 @@ import pytest
 import unearth
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import EnvironmentWant, Source
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.vllm.plugins.module_utils.images import buildkit, pip_index
+from ansible_collections.gpufleet.vllm.plugins.module_utils.images import buildkit
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node import files
-from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes import environment, indexes, tree, uv
+from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes import environment, indexes, pip_index, tree, uv
 from ansible_collections.gpufleet.vllm.plugins.module_utils.runtimes.pins import EnvironmentPin
 
 from tests.rig import standin

@@ -1,4 +1,4 @@
-"""One index for the pip in an image's build, which would take the best version of several.
+"""One index for the pip in a Dockerfile or a build script, which would take the best version of several.
 
 It answers on loopback, only with a redirect to the first index that has the name.
 """
@@ -10,18 +10,20 @@ import http.server
 import re
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import FleetError
 from ..node.layout import Node
-from ..runtimes import download, indexes
+from . import download, indexes
 
 
 @contextlib.contextmanager
-def for_build(node: Node, env: dict[str, str]) -> Iterator[str]:
+def for_build(node: Node, env: dict[str, str], named: Sequence[str] = ()) -> Iterator[str]:
     """Its address, or nothing where the node has only one index."""
-    known = indexes.in_order([], env)
+    known = indexes.in_order(list(named), env)
+    known = replace(known, private=[url for url in known.private if indexes.address(url).startswith("http")])
     if not (known.private or known.pytorch):
         yield ""
         return
@@ -51,6 +53,11 @@ def for_build(node: Node, env: dict[str, str]) -> Iterator[str]:
             yield f"http://127.0.0.1:{server.server_port}/{token}/"
         finally:
             server.shutdown()
+
+
+def past_proxies(env: dict[str, str]) -> dict[str, str]:
+    direct = ",".join(filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1"]))
+    return {"no_proxy": direct, "NO_PROXY": direct}
 
 
 def _page_of(node: Node, known: indexes.Indexes, name: str) -> str:
