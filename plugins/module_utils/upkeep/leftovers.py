@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import tarfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +35,10 @@ def _is_wheel(folder: Path) -> bool:
 
 
 def _is_attachment(folder: Path) -> bool:
-    return folder.is_dir() and all(path.is_file() and files.sha256(path) == folder.name for path in folder.iterdir())
+    """A build's context is an archive, named by the folder that it was made from."""
+    return folder.is_dir() and all(
+        path.is_file() and (files.sha256(path) == folder.name or tarfile.is_tarfile(path)) for path in folder.iterdir()
+    )
 
 
 KINDS = (

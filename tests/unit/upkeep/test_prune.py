@@ -9,7 +9,7 @@ import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils import records, staging
 from ansible_collections.gpufleet.vllm.plugins.module_utils.builds import wheels
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.vllm.plugins.module_utils.images import image
+from ansible_collections.gpufleet.vllm.plugins.module_utils.images import context, image
 from ansible_collections.gpufleet.vllm.plugins.module_utils.models import sharing
 from ansible_collections.gpufleet.vllm.plugins.module_utils.models.hashes import Ledger
 from ansible_collections.gpufleet.vllm.plugins.module_utils.models.pin import contents
@@ -167,6 +167,13 @@ def test_a_source_runtime_keeps_all_that_rebuilds_it(node, staged, tmp_path):
     _, stale = (attach(node, "fix.patch", content) for content in (b"used", b"stale"))
     serve(node, made)
     assert unused(node) == set(map(str, {*gone, archive, node.attachment(stale).parent}))
+
+
+def test_the_context_of_an_old_image_build_goes(node, tmp_path):
+    files.write(tmp_path / "image/Dockerfile", "FROM scratch")
+    name = context.digest(tmp_path / "image", "", context.ON_NODE)
+    context.pack(tmp_path / "image", "", context.ON_NODE, name, node.home / "files" / name / "image")
+    assert pruned(node) == {str(node.home / "files" / name): ""}
 
 
 def test_what_the_collection_did_not_make_is_never_listed(node, staged, daemon):
