@@ -37,6 +37,27 @@ for part in nvidia/nv-kernel nvidia-modeset/nv-modeset-kernel; do
 done
 git init -q; git add -A; git -c user.name=rig -c user.email=rig@example.invalid commit -qm Import
 """
+# The stock source as a package, in a repository of its own.
+PACKAGING = r"""
+set -e
+mkdir -p /srv/debs /srv/package/DEBIAN /srv/package/usr/src; cd /srv/package
+cp -rT /usr/src/nvidia-595.58.03 usr/src/nvidia-610.1; sed -i s/595.58.03/610.1/ usr/src/nvidia-610.1/dkms.conf
+echo "$EXTRA" >>usr/src/nvidia-610.1/kernel-open/nvidia/nv.c
+printf 'Package: nvidia-kernel-open-dkms\nVersion: 610.1-1\nArchitecture: all\n' >DEBIAN/control
+printf 'Maintainer: rig\nDescription: stand-in\n' >>DEBIAN/control
+dpkg-deb -b . /srv/debs; cd /srv/debs; dpkg-scanpackages . >Packages
+echo 'deb [trusted=yes] file:/srv/debs /' >/etc/apt/sources.list.d/debs.list; apt-get -qq update
+"""
+TRIAL = """
+import platform, sys
+sys.path.insert(0, "/var/lib/vllm-fleet/agent/current")
+platform.release = lambda: sys.argv[1]
+from vllm_fleet.description.spec import Settings
+from vllm_fleet.driver import building, installer
+from vllm_fleet.node.layout import Node
+apt = installer.Installer(Node.here(Settings()), print)
+building.try_out(apt, apt.simulate(["nvidia-kernel-open-dkms"], {}), "610.1")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +134,11 @@ def test_the_patched_modules_live_beside_stock_ones_from_dkms(scenario, own_flee
     assert run(first).changed == run(first, "--check").changed == 0
 
     patched = footprint(host)
+    host.put(TRIAL, "/srv/trial.py")
+    for extra, said in (("", "compiling driver 610.1"), ("oops", "DKMS failed to build driver 610.1")):
+        host.run(PACKAGING, env={"EXTRA": extra})
+        trial = host.run(f"python3 /srv/trial.py {kernel} 2>&1", check=False)
+        assert (bool(trial.rc), said in trial.stdout, footprint(host)) == (bool(extra), True, patched), trial.stdout
     assert "kernel-open/nvidia" in (failed := run(broken, fails=True, **CONSENT)) and "error:" in failed
     assert footprint(host) == patched
     host.put("override nvidia * updates/dkms\n", "/etc/depmod.d/zz-mine.conf")
@@ -134,8 +160,14 @@ def test_the_patched_modules_live_beside_stock_ones_from_dkms(scenario, own_flee
     assert "has the stock modules" in hooks.stderr
     assert chosen(host, later) == ["stock", "stock"]
 
+    if suite == "bookworm":  # as when another driver is forced past the pin
+        host.run("cd /usr/lib/*-linux-gnu; touch libnvidia-ml.so.610.1; ln -s libnvidia-ml.so.610.1 libnvidia-ml.so.1")
+        host.install("hello")
+        assert chosen(host, kernel) == ["stock", "stock"] and "p2p" not in footprint(host)
+        return
     own_fleet.set(host, nvidia_p2p_state="absent")
     assert "a reboot is due" in run(second, fails=True, **CONSENT)
+    assert "p2p" not in host.run("ls /etc/apt/*").stdout
     assert chosen(host, kernel) == chosen(host, later) == ["stock", "stock"]
     assert set(stock.splitlines()) <= set(footprint(host).splitlines()) and "p2p" not in footprint(host)
     assert in_initramfs(host, kernel) == ["dkms/nvidia", "dkms/nvidia-uvm"]

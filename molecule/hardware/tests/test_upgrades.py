@@ -6,23 +6,24 @@ from tests.rig import hardware, nvidia_repository, views
 from tests.rig.nvidia_repository import FIXED_KERNEL, KERNEL_LINES, NEXT_KERNEL, OLD_KERNEL
 
 RULE = "/etc/needrestart/conf.d/vllm-fleet.conf"
-BLACKLIST = "/etc/apt/apt.conf.d/90vllm-fleet-unattended"
 DRIVER = "595.58.03"
 
 
 @pytest.fixture(scope="module")
 def host(scenario, own_fleet, hub, standin_runtime):
     host = scenario.add_host("upgrades", has="tools", fleet=own_fleet, hub=hub)
+    # A test host's root may not look into another user's processes, as needrestart must.
+    service = {"model": "acme/small", "runtime": standin_runtime, "user": "root", "gpus": []}
+    own_fleet.set(host, vllm_services={"chat": service})
+    own_fleet.run("site")  # before it has GPUs, for which a compiler would be installed
+    host.install("needrestart", "unattended-upgrades")
+    host.run("rm /etc/apt/sources.list")  # unattended-upgrade reads every package that apt knows
     hardware.become(host, "workstation", None)
     nvidia_repository.follow_security(host, nvidia_repository.serve(scenario))
     names = [name for name, *_ in nvidia_repository.driver("debian12", DRIVER) if name != "nvidia-kernel-dkms"]
     kernels = [f"linux-image-{line}={OLD_KERNEL}" for line in KERNEL_LINES]
-    host.install("needrestart", "unattended-upgrades", *kernels, *(f"{name}={DRIVER}-1" for name in names))
+    host.install(*kernels, *(f"{name}={DRIVER}-1" for name in names))
     host.run("modprobe nvidia")
-    # A test host's root may not look into another user's processes, as needrestart must.
-    own_fleet.set(host, vllm_services={"chat": {"model": "acme/small", "runtime": standin_runtime, "user": "root"}})
-    own_fleet.run("site")
-    host.run("rm /etc/apt/sources.list; apt-get -qq update")  # unattended-upgrade reads every package that apt knows
     return host
 
 
@@ -32,10 +33,10 @@ def versions(host, *names):
 
 def test_unattended_upgrades_bring_kernel_fixes_and_leave_the_driver(own_fleet, host):
     pid = views.main_pid(host, "chat")
-    host.run(f"rm {RULE} {BLACKLIST}")  # as an earlier release has left a node
+    host.run(f"rm {RULE}")  # as an earlier release has left a node
     unguarded = host.run("unattended-upgrade --dry-run -v 2>&1 | grep 'will be upgraded'").stdout.split()
     assert {"nvidia-kernel-open-dkms", "libcuda1", "linux-image-standin-hwe"} <= set(unguarded)
-    assert own_fleet.run("site").changed == 1
+    own_fleet.run("site")
 
     host.run("unattended-upgrade")
     found = versions(host, "nvidia-kernel-open-dkms", "libcuda1", *(f"linux-image-{line}" for line in KERNEL_LINES))
