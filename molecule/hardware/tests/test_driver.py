@@ -12,6 +12,7 @@ from tests.rig.nvidia_repository import BREAK_BUILD, FIXED_KERNEL, NEXT_KERNEL, 
 PLAY = "- hosts: all\n  gather_facts: false\n  become: true\n  roles: [gpufleet.vllm.{}]\n"
 UPGRADE = "apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -s full-upgrade"
 PIN = "/etc/apt/preferences.d/00-vllm-fleet-nvidia-driver"
+WAITING = "cd /var/lib/vllm-fleet/agent/current; python3 -c 'from vllm_fleet.driver.holds import *; print(waiting())'"
 CONSENT = {"vllm_allow_driver_change": True}
 
 
@@ -154,6 +155,7 @@ def test_under_a_pinned_driver_a_new_kernel_series_comes_only_if_the_driver_comp
     assert (host.run("dpkg --audit").stdout, NEXT_KERNEL in host.run("ls /lib/modules").stdout) == ("", False)
     moving = re.findall(r"(?m)^Inst ((?:linux-image|nvidia)\S+)", host.run("apt-get -s full-upgrade").stdout)
     assert sorted(moving) == [f"linux-image-{FIXED_KERNEL}-standin", "linux-image-standin"]
+    assert f"linux-image-standin-hwe {NEXT_KERNEL} is kept back" in host.run(WAITING).stdout
 
     host.run(f"rm {BREAK_BUILD}")
     role("nvidia_driver", host, nvidia_driver_update=True)

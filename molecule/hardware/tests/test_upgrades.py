@@ -59,16 +59,17 @@ def test_needrestart_leaves_a_server_alone(host):
 
 
 def test_docker_is_not_started_over_a_bridge_or_against_its_owner(own_fleet, host):
-    def refusal():
-        service = {"model": "acme/small", "runtime": {"image": "local/vllm"}, "gpus": []}
+    def refusal(gpus):
+        service = {"model": "acme/small", "runtime": {"image": "local/vllm"}, "gpus": gpus}
         return own_fleet.run("site", fails=True, vllm_services={"chat": service})
 
     host.run("ip link add br0 type bridge; ip link add vnet0 master br0 type veth peer name guest0")
-    assert "cut off the VMs and containers on the bridge br0" in refusal()
+    assert "cut off the VMs and containers on the bridge br0" in refusal([])
     assert host.run("command -v dockerd", check=False).rc
 
     host.run("ip link del br0")
+    hardware.change(host, driver=None, loaded=None)  # so that the driver's role would come first
     unit = "[Service]\nExecStart=/bin/sleep 1d\n[Install]\nWantedBy=multi-user.target\n"
     host.put(unit, "/etc/systemd/system/docker.service")
-    assert "docker.service is disabled, so it was not started" in refusal()
+    assert "docker.service is disabled, so it was not started" in refusal([0])
     assert host.run("systemctl is-active docker", check=False).stdout == "inactive\n"

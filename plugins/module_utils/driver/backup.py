@@ -23,8 +23,12 @@ class Backup:
     added: list[str] = field(default_factory=list)
     boot: str = ""  # in which it was made
 
+    def has_booted(self, installed: str) -> bool:
+        """Whether the new driver has had its reboot."""
+        return installed == self.new and self.boot != _boot_id()
 
-def boot_id() -> str:
+
+def _boot_id() -> str:
     return files.read(Path("/proc/sys/kernel/random/boot_id")).strip()
 
 
@@ -46,7 +50,7 @@ def make(installer: Installer, change: Simulation, old: str, new: str) -> None:
             except commands.CommandError:  # a mirror may keep only the newest
                 apt.ensure(installer.node, ["dpkg-repack"], installer.progress)
                 installer.follow(["dpkg-repack", "--tag=none", name], draft)
-        files.write_json(draft / NAME, records.dump(Backup(old, new, files.read(holds.DRIVER_PIN), added, boot_id())))
+        files.write_json(draft / NAME, records.dump(Backup(old, new, files.read(holds.DRIVER_PIN), added, _boot_id())))
 
 
 def restore(installer: Installer) -> str:

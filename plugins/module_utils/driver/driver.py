@@ -66,8 +66,8 @@ def plan(node: Node, machine: Machine, want: Want, locked: str, orders: Orders) 
     if not (hardware.pci_gpus or hardware.cards):
         return Step(warnings=["There is no NVIDIA GPU on the PCI bus, so no driver is installed."])
     kept = backup.read()
-    is_new = kept is not None and kept.new == machine.version and not machine.is_unfinished
-    if kept and is_new and kept.boot != backup.boot_id() and hardware.own_gpus and not hardware.cards:
+    is_dead = hardware.own_gpus and not hardware.cards and not machine.is_unfinished
+    if is_dead and orders.allow_driver_change and kept and kept.has_booted(machine.version):
         request = job.Request(Repository.of_driver(want.driver, machine.system), kept.new, restores=True)
         return Step([Change("driver", f"{kept.new}\n", f"{kept.old}\n")], job=request)
     if wishes := decision.wishes(machine, named, locked, want.update):

@@ -15,24 +15,30 @@ OWN_BRIDGE = re.compile(r"docker0|docker_gwbridge|br-[0-9a-f]{12}")
 HAS_RUN = Path("/run/docker")  # since this boot, so its firewall rules are in force already
 
 
-def require_harmless() -> None:
-    """For a Docker that does not answer."""
+def obstacle() -> str:
+    """Why a Docker that does not answer must not be started. Empty if it may."""
     if not can_use_systemd():
-        raise FleetError("Docker does not answer, and installing it needs root and systemd. Use a wheel runtime.")
+        return "Docker does not answer, and installing it needs root and systemd. Use a wheel runtime."
     state = commands.attempt(["systemctl", "is-enabled", "docker.service"]).stdout.strip()
     if state == "disabled" or state.startswith("masked"):
         unmask = "" if state == "disabled" else "systemctl unmask docker && "
-        raise FleetError(
+        return (
             f"docker.service is {state}, so it was not started. An image needs Docker's daemon as root; a rootless one "
             f"will not do. Run `{unmask}systemctl enable --now docker`, or use a wheel runtime."
         )
     bridges = sorted({port.parents[1].name for port in INTERFACES.glob("*/brif/*")})
     if (foreign := [name for name in bridges if not OWN_BRIDGE.fullmatch(name)]) and not HAS_RUN.exists():
-        raise FleetError(
+        return (
             f"Docker was not started: it makes the firewall drop forwarded packets, which would cut off the VMs and "
             f"containers on the bridge {', '.join(foreign)}. Use a wheel runtime. Or install and start Docker "
             f"yourself, with `iptables -I DOCKER-USER -i {foreign[0]} -j ACCEPT`, and the same with -o, at each boot."
         )
+    return ""
+
+
+def require_harmless() -> None:
+    if reason := obstacle():
+        raise FleetError(reason)
 
 
 def provide(node: Node) -> None:
