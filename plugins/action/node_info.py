@@ -6,6 +6,7 @@ import json
 
 from ..module_utils import records
 from ..module_utils.description.findings import valid
+from ..module_utils.errors import FleetError
 from ..module_utils.node.links import Link
 from ..plugin_utils.inventory import machine
 from ..plugin_utils.inventory.hosts import describe_host
@@ -41,6 +42,9 @@ class ActionModule(Action):
             shared.post(shared.IDENTITIES, self.host, node.identity)
             valid(None, twins.findings(self.host, shared.posted(shared.IDENTITIES)))
             history.require_current(description, lock.read(self.lock_path()), node)
+            has_image = any(item.state == "started" and item.runtime.image for item in description.services.values())
+            if has_image and result.get("docker_obstacle"):
+                raise FleetError(result["docker_obstacle"])
         if keys.settle(self, description, node):
             return self.perform()  # the node was judged by another key
         links = [records.load(Link, link) for link in result["links"]]

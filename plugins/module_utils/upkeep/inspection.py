@@ -10,7 +10,7 @@ from ..description.spec import Secrets
 from ..driver import holds, unfinished
 from ..hardware import facts as hardware_facts
 from ..measure import baseline
-from ..node import facts, jobs, links, tools
+from ..node import docker, docker_setup, facts, jobs, links, tools
 from ..node.layout import Node
 from ..serve import journal, settled
 from . import checking, status
@@ -44,6 +44,8 @@ def answer(node: Node, options: records.Data) -> records.Data:
     }
     result = {"inspection": inspection, "due": unfinished.roles(), "links": links.present()}
     result["cautions"] = holds.waiting() if options.get("check") else []
+    if hardware.own_gpus and not hardware.cards and not docker.version():  # better known before a driver is installed
+        result["docker_obstacle"] = docker_setup.obstacle()
     if options.get("check") and inspection["settled"]:
         checked = checking.answer(node, {"quick": True, "patience": PATIENCE})
         result.update({} if checked.get("failed") else checked)
