@@ -19,6 +19,9 @@ class ActionModule(Action):
         want = self.read(wanted.INPUTS, wanted.read)
         if not want.state:
             return {"reboot_due": False, "needs_turn": False}
+        in_turn = self.arguments.get("in_turn", True)
+        if self._task.check_mode and not in_turn:  # or the prediction's warnings would come twice
+            return {"reboot_due": False, "needs_turn": True}
         request = Request(replace(want, paths={}), self.orders.allow_downtime)
         result = self.call("nvidia_p2p", request=request)
         if result["changed"] and not self.orders.allow_driver_change:
@@ -26,7 +29,7 @@ class ActionModule(Action):
             if not self._task.check_mode:
                 raise FleetError(refusal)
             self.warn(refusal)
-        if not self.arguments.get("in_turn", True):
+        if not in_turn:
             needs_turn = result["changed"] or result["reboot_due"]
             return {"reboot_due": result["reboot_due"], "needs_turn": needs_turn}
         if self._task.check_mode or not result["changed"]:

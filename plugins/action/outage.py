@@ -20,6 +20,7 @@ from ..module_utils.serve.outage import Request, Server
 from ..module_utils.wording import listed
 from ..plugin_utils.inventory.hosts import plain_variables
 from ..plugin_utils.locks import lock
+from ..plugin_utils.peers.circle import Circle
 from ..plugin_utils.run import outages, shared
 from ..plugin_utils.run.outages import Turn
 from ..plugin_utils.tasks import bundle
@@ -44,13 +45,12 @@ class ActionModule(Action):
     def _begin(self) -> Result:
         """A VM that has no lock may not exist yet, so it is not looked at."""
         machine, pins = self.arguments.get("machine") or self.host, self.arguments.get("builds")
-        is_harmless = pins is not None and not (
-            pins["source"] or any("build" in pin["wanted"] for pin in pins["image"].values())
-        )
+        only_copies = pins is not None and Circle(self).terms.is_offline
+        is_harmless = only_copies or (pins is not None and not _has_build(pins))
         hosts = self._hosts if self.arguments.get("machine") else []
         guests = [host for host in hosts if self.lookup(host).get("proxmox_vm_host") == machine]
         machines = [] if self._task.check_mode or is_harmless else [machine, *guests]
-        self._post(Turn(self.arguments["what"], machines))
+        self._post(Turn(self.arguments["what"], machines, is_last=only_copies))
         return {"nodes": [host for host in machines if host == machine == self.host or self._locked(host)]}
 
     def _look(self) -> Result:
@@ -66,7 +66,9 @@ class ActionModule(Action):
         waiting = {host: turn for host, turn in self._turns().items() if turn.state == "waiting"}
         fleet = self._fleet() if any(turn.machines for turn in waiting.values()) else {}
         hosts = [host for host in dict.fromkeys([*self.variables["ansible_play_batch"], self.host]) if host in waiting]
-        turns = {host: Turn.of(waiting[host].what, waiting[host].machines, fleet) for host in hosts}
+        turns = {
+            host: Turn.of(waiting[host].what, waiting[host].machines, fleet, waiting[host].is_last) for host in hosts
+        }
         rounds = outages.rounds(turns)
         own = next(number for number, members in enumerate(rounds) if self.host in members)
         if ahead := [host for members in rounds[:own] for host in members if turns[host].excludes(turns[self.host])]:
@@ -204,6 +206,10 @@ class ActionModule(Action):
 
     def _post(self, turn: Turn) -> None:
         shared.post(TURNS, self.host, records.dump(turn))
+
+
+def _has_build(pins: records.Data) -> bool:
+    return bool(pins["source"]) or any("build" in pin["wanted"] for pin in pins["image"].values())
 
 
 def _servers(data: records.Data) -> dict[str, Server]:

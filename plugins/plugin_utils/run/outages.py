@@ -39,11 +39,12 @@ class Turn:
     machines: list[str] = field(default_factory=list)  # the one that is worked on, and its VMs
     servers: Fleet = field(default_factory=dict)  # theirs, and the heads of their ranks
     others: list[Replica] = field(default_factory=list)  # the replicas that stay, each as its head has it
+    is_last: bool = False  # it only copies what the others fetch and build
     state: Literal["waiting", "open", "over"] = "waiting"
     failures: dict[str, str] = field(default_factory=dict)  # why a node's servers have not come back
 
     @classmethod
-    def of(cls, what: str, machines: list[str], fleet: Fleet) -> Turn:
+    def of(cls, what: str, machines: list[str], fleet: Fleet, is_last: bool = False) -> Turn:
         servers = {host: dict(fleet[host]) for host in machines if fleet.get(host)}
         for host in list(servers):
             for name, server in fleet[host].items():
@@ -56,7 +57,7 @@ class Turn:
             for other in replicas({host: fleet[host]})
             if host == other.hosts[0] and set(machines).isdisjoint(other.hosts) and any(map(other.is_replica_of, own))
         ]
-        return cls(what, machines, servers, others)
+        return cls(what, machines, servers, others, is_last)
 
     @property
     def stops(self) -> list[Replica]:
@@ -85,10 +86,14 @@ class Turn:
 def rounds(turns: dict[str, Turn]) -> list[list[str]]:
     """Each host in the first round that has room for it. Those that serve nobody go first, while the others do."""
     found: list[list[str]] = []
+    last = [host for host, turn in turns.items() if turn.is_last]
     for host in sorted(turns, key=lambda host: all(own.serves for own in turns[host].stops)):
+        if host in last:
+            continue
         free = (hosts for hosts in found if not any(turns[host].excludes(turns[other]) for other in hosts))
         if (hosts := next(free, None)) is None:
             found.append([host])
         else:
             hosts.append(host)
-    return found
+    *earlier, final = found or [[]]
+    return [*earlier, final + last]

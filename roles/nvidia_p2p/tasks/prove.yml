@@ -7,6 +7,11 @@
     in_turn: false
   register: __vllm_proved
 
+# Unlike a skipped task this costs no process.
+- name: Leave a node that stops nothing for it
+  ansible.builtin.meta: end_role
+  when: not __vllm_proved.needs_turn | default(false)
+
 - name: Stop one replica at a time for the proof
   ansible.builtin.include_role:
     name: gpufleet.vllm.take_turns
@@ -16,4 +21,3 @@
       what: P2P proof
       role: nvidia_p2p
       tasks: prove_now
-  when: __vllm_proved.needs_turn | default(false)

@@ -15,6 +15,11 @@
     timeout: "{{ 600 if __vllm_vm.is_checked else 0 }}"
   when: __vllm_vm.boots or not __vllm_vm.is_checked
 
+# Unlike a skipped task this costs no process.
+- name: Leave a VM that needs no restart
+  ansible.builtin.meta: end_role
+  when: not __vllm_vm.needs_turn | default(false)
+
 - name: Restart the VM of one replica at a time
   ansible.builtin.include_role:
     name: gpufleet.vllm.take_turns
@@ -24,4 +29,3 @@
       what: VM restart
       role: proxmox_vm
       tasks: restart
-  when: __vllm_vm.needs_turn | default(false)

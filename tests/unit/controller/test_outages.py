@@ -38,6 +38,12 @@ def test_one_that_serves_nobody_goes_first():
     assert rounds({"a": serving("chat"), "b": serving("chat", is_ready=False)}) == [["b"], ["a"]]
 
 
+def test_a_host_without_the_internet_goes_with_the_last_that_builds():
+    fleet = {"a": serving("chat"), "b": serving("chat")}
+    turns = {"offline": Turn(is_last=True), **{host: Turn.of("build", [host], fleet) for host in fleet}}
+    assert outages.rounds(turns) == [["a"], ["b", "offline"]]
+
+
 def test_a_hypervisor_takes_its_guests_along():
     fleet = {"vm1": serving("chat"), "vm2": serving("chat"), "vm3": serving("chat"), "vm4": {}}
     machines = {"pve1": ["pve1", "vm1", "vm2", "vm4"], "pve2": ["pve2", "vm3"], "vm4": ["vm4"]}
