@@ -47,6 +47,8 @@ class ActionModule(Action):
                 raise FleetError(result["docker_obstacle"])
         if keys.settle(self, description, node):
             return self.perform()  # the node was judged by another key
+        if self.arguments.get("check"):
+            history.require_current_keys(description, node)
         links = [records.load(Link, link) for link in result["links"]]
         ranks.post(self.host, description, ranks.Seen(links, node.current, node.way_back))
         due = machine.due(self.host, self.lookup(self.host), description, node.hardware, result["due"])

@@ -91,7 +91,7 @@ from ..module_utils.description.credentials import holds_secret
 from ..module_utils.description.spec import Secrets
 from ..module_utils.health.verify import is_ready
 from ..module_utils.node.layout import Node
-from ..module_utils.serve import journal, preflight, switch
+from ..module_utils.serve import journal, past_keys, preflight, switch
 from ..module_utils.serve.entries import Wanted, entry_for
 from ..module_utils.serve.revisions import Revision
 from ..module_utils.serve.supervisors.choice import supervisor_of
@@ -108,6 +108,8 @@ OPTIONS = {
 def render(module: AnsibleModule, node: Node) -> dict[str, Any]:
     params, current = module.params, journal.read(node).current
     entries = {name: entry.stopped() for name, entry in current.services.items() if name not in params["absent"]}
+    if not module.check_mode:
+        past_keys.remember(node, current)
     rekeyed = []
     for name, wanted in params["services"].items():
         secrets = records.load(Secrets, json.loads(params["secrets"])[name])

@@ -81,3 +81,6 @@ def test_a_rollback_undoes_only_the_latest_change_and_revives_no_key(own_fleet, 
     assert views.served(first, 8000, "fresh-key")["max_model_len"] == 1024
     assert views.request(first, 8000, "/v1/models", key="leaked-key")[0] == 401
     assert views.main_pid(second, "app") == pid
+
+    own_fleet.set(first, vllm_services={"app": {**app, "api_key": "leaked-key", "args": {"max-model-len": 1024}}})
+    assert "would get back an api_key that has been replaced" in own_fleet.run("site", first, fails=True)

@@ -12,7 +12,7 @@ from ..hardware import facts as hardware_facts
 from ..measure import baseline
 from ..node import docker, docker_setup, facts, jobs, links, tools
 from ..node.layout import Node
-from ..serve import journal, settled
+from ..serve import journal, past_keys, settled
 from . import checking, status
 
 PATIENCE = 10  # for a server that may be frozen, and about to be replaced
@@ -32,6 +32,7 @@ def answer(node: Node, options: records.Data) -> records.Data:
         "hardware": hardware,
         "current": states.current,
         "earlier": states.earlier,
+        "revived": past_keys.revived(node, states.current, secrets),
         "identity": facts.identity(node),
         "previous": states.previous if options.get("previous") else None,
         "unverified": status.unverified(node) if options.get("previous") else [],

@@ -32,6 +32,7 @@ class Inspection:
     settled: str = ""
     previous: State | None = None
     earlier: list[str] = field(default_factory=list)  # the signatures of the states before the current one
+    revived: list[str] = field(default_factory=list)  # the services that would get back a replaced key
     identity: str = ""
     hardware: Hardware = field(default_factory=Hardware)
     begun: list[Begun] = field(default_factory=list)

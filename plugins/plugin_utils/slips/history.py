@@ -24,6 +24,14 @@ def require_current(description: Description, locked: Lock | None, node: Inspect
     _require_known(description, locked, node.current)
 
 
+def require_current_keys(description: Description, node: Inspection) -> None:
+    if node.revived and description.orders.prefer != "lock":
+        raise FleetError(
+            f"{listed(node.revived)} would get back an api_key that has been replaced. Did you forget `git pull`? "
+            "Nothing was changed. To use that key again, pass -e vllm_prefer=lock."
+        )
+
+
 def _require_newest(locked: Lock, node: Inspection) -> None:
     state, own = node.current, journal.signature(locked.pins)
     if not state.recorded or own == journal.signature(state.records):
