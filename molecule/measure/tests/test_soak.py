@@ -148,6 +148,6 @@ def test_a_server_that_the_guard_kills_and_that_cannot_come_back_is_said_to_be_d
         process = launched(own_fleet, host)
         leave(500_000)
         run = ended(process)
+        assert "app was not soaked. It is down." in own_fleet.run("soak", fails=True, vllm_allow_downtime=True)
     assert "the memory guard killed the server" in run
     assert "Nothing is serving on this node." in run
-    assert "app was not soaked. It is down." in own_fleet.run("soak", fails=True, vllm_allow_downtime=True)
