@@ -30,7 +30,8 @@ def test_the_bare_workstation_got_its_driver_and_serves_on_it(scenario):
 
 
 def test_the_sparks_driver_kernel_and_docker_are_untouched(spark):
-    assert spark.run("grep -ril nvidia /etc/apt /etc/docker /etc/modprobe.d", check=False).stdout == ""
+    naming = spark.run("grep -ril nvidia /etc/apt /etc/docker /etc/modprobe.d", check=False).stdout.split()
+    assert naming == ["/etc/apt/apt.conf.d/90vllm-fleet-unattended"]
     assert not re.search("nvidia|linux-(image|headers)|docker", spark.run("cat /var/log/dpkg.log").stdout)
 
 
