@@ -178,14 +178,15 @@ def test_a_replica_that_does_not_come_back_spares_the_other_in_this_run_and_the_
 @pytest.mark.slow
 def test_the_ranks_of_one_model_go_together(scenario, own_fleet, hub, standin_runtime, pair, reboot):
     head, rank = pair
-    head.run(f"rm {FAULT} && systemctl daemon-reload")
+    head.run(f"rm -f {FAULT} && systemctl daemon-reload")
     alone = scenario.add_host("three", has="tools", fleet=own_fleet, hub=hub, reboots=True)
     hardware.become(alone, "workstation")
     service, hosts = {**SERVICE, "runtime": standin_runtime}, [head, rank, alone]
     own_fleet.set(alone, vllm_services={"chat": service})
     for host in pair:
         hardware.change(host, meminfo={"MemAvailable": 120000})
-        own_fleet.set(host, vllm_services={"chat": {**service, "nodes": [head.name, rank.name]}}, proxmox_vm_host=None)
+        own_fleet.set(host, vllm_services={"chat": {**service, "nodes": [head.name, rank.name]}})
+        own_fleet.set(host, proxmox_vm_host=None, proxmox_vm_id=None, proxmox_vm_memory=None)
     own_fleet.run("site", *hosts)
     before = boot_ids(hosts)
     with traffic([head, alone]) as seen:
