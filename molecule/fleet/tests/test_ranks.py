@@ -3,7 +3,7 @@
 import pytest
 
 from tests.rig import fleet as runs
-from tests.rig import machine, real_vllm, views
+from tests.rig import machine, ports, real_vllm, views
 
 STANDIN_SERVICE = {"model": "acme/small", "args": {"tensor-parallel-size": 2}, "speed": {"baseline": False}}
 
@@ -143,7 +143,7 @@ def test_they_come_back_in_any_order(pair, big, own_fleet, order):
 
 
 @pytest.mark.slow
-def test_real_vllm_answers_across_both_and_outlives_a_killed_rank(pair, big, own_fleet, scratch):
+def test_real_vllm_answers_across_both_and_outlives_a_killed_rank(scenario, pair, big, own_fleet, scratch):
     (head, rank), vllm = pair, real_vllm.get()
     env = {name: value for name, value in vllm.settings["env"].items() if not name.endswith(("_IP", "_IFNAME"))}
     env["TORCHDYNAMO_DISABLE"] = "1"  # or a split embedding is compiled, even in eager mode
@@ -152,6 +152,9 @@ def test_real_vllm_answers_across_both_and_outlives_a_killed_rank(pair, big, own
     own_fleet.set(head, vllm_services={"big": {**big, "runtime": runtime, "model": real_vllm.MODEL, "args": args}})
     own_fleet.run("site")
     assert "Paris" in views.complete(head, 8000)
+    for host, other in (pair, pair[::-1]):
+        assert ports.reached(scenario.registry.host, host) == {ports.SSH}
+        assert ports.reached(other, host) == ports.listening(host) != {ports.SSH}
 
     before = servers(pair)
     rank.run("pkill -KILL -f '^VLLM::Worker'")  # within the test host
