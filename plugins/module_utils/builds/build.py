@@ -126,7 +126,8 @@ class Build:
 
     def _run_script(self, script: Path) -> None:
         env = self.shop.env
-        with pip_index.for_build(self.node, uv.environment(self.node), self.pin.wanted.indexes) as index:
+        private = [url for url in env.get("UV_INDEX", "").split() if "://" in url]  # find-links are among them
+        with pip_index.for_build(self.node, uv.environment(self.node), [*private, *self.pin.wanted.indexes]) as index:
             if index:
                 own = {"PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": index, **pip_index.past_proxies(env)}
                 env.update({**own, **self.source.build_env})

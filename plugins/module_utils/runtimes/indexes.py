@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import FleetError
+from ..errors import FleetError, redact
 from ..node import commands, files
 from ..node.layout import Node
 from . import download
@@ -28,7 +28,8 @@ TORCH_FAMILY = ("torch", "torchvision", "torchaudio", "torchcodec")
 BUILT_BY_PYTORCH = (*TORCH_FAMILY, "triton", "pytorch-triton", "xformers", "torchao")
 FURTHER = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL")
 SOURCES = (*FURTHER, "UV_INDEX_URL", "UV_FIND_LINKS")
-NO_SOLUTION = "No solution found"
+NO_SOLUTION, HAS_NAME = "No solution found", "no version"
+DENIED = re.compile("401 Unauthorized|403 Forbidden")
 PACKAGE_FILE = re.compile(r"([^-]+)-.*\.whl|(.+?)-\d.*\.(?:tar\.\w+|tgz|zip)")
 
 
@@ -82,9 +83,9 @@ class Sources:
         """Whether that has added a page."""
 
         def pages(name: str) -> list[str]:
-            found = [f"{index.rstrip('/')}/{name}/" for index in self.pytorch if self._has(index, name)]
+            found = [f"{index.rstrip('/')}/{name}/" for index in self.pytorch if HAS_NAME in self._ask(index, name)]
             is_chosen = even_if_private or (self.pin.wanted.cuda and name in TORCH_FAMILY)  # by the runtime's cuda
-            return found if found and (is_chosen or not self.private_index_of(name)) else []
+            return found if found and (is_chosen or not self._is_private(name)) else []
 
         with ThreadPoolExecutor(4) as pool:
             new = [page for found in pool.map(pages, names) for page in found if page not in self.pages]
@@ -100,17 +101,26 @@ class Sources:
                 return parts._replace(netloc=source.netloc).geturl()
         return url
 
-    def private_index_of(self, name: str) -> str:
-        return next((index for index in self.indexes.private if self._has(index, name)), "")
+    def index_of(self, name: str) -> str:
+        """A private index that refuses the login may have the name, so no later one is asked."""
+        for index in self.indexes.private:
+            if denied := DENIED.search(said := self._ask(index, name)):
+                raise FleetError(f"{redact(index)} answers {denied[0]} for {name}. Correct the login for that index.")
+            if HAS_NAME in said:
+                return index
+        return self.indexes.default or PYPI
 
-    def _has(self, index: str, name: str) -> bool:
+    def _is_private(self, name: str) -> bool:
+        return any(HAS_NAME in self._ask(index, name) for index in self.indexes.private)
+
+    def _ask(self, index: str, name: str) -> str:
         """uv asks, because it knows the logins. For a version that nobody has, it fetches only the page."""
         command: list[str | Path] = [self.node.tool("uv"), "pip", "compile", "-", "--no-config", "--no-cache"]
         env = {**without_sources(self.env), "UV_DEFAULT_INDEX": index}
         said = commands.attempt([*command, "--python", self.node.tool("python")], env, Path("/"), f"{name}==0.0.0.0.1")
         if NO_SOLUTION not in said.stderr:
             raise FleetError(f"Cannot read {index}:\n{said.stderr.strip()}\nCheck the address and the node's network.")
-        return "no version" in " ".join(said.stderr.split())
+        return " ".join(said.stderr.split())
 
     def _as_index(self, links: list[str], cached: Iterable[str] = ()) -> list[str]:
         self.pages += [link for link in links if _host(link) == PYTORCH_HOST]

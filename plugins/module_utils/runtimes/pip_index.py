@@ -1,15 +1,17 @@
 """One index for the pip in a Dockerfile or a build script, which would take the best version of several.
 
-It answers on loopback, only with a redirect to the first index that has the name.
+It answers on loopback, with a redirect to the first index that has the name, or with the page of a local one.
 """
 
 from __future__ import annotations
 
 import contextlib
+import html
 import http.server
 import re
 import secrets
 import threading
+import urllib.parse
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,9 +23,10 @@ from . import download, indexes
 
 @contextlib.contextmanager
 def for_build(node: Node, env: dict[str, str], named: Sequence[str] = ()) -> Iterator[str]:
-    """Its address, or nothing where the node has only one index."""
+    """Its address, or nothing where the node has only one index. Of the local ones, only those `named` count."""
     known = indexes.in_order(list(named), env)
-    known = replace(known, private=[url for url in known.private if indexes.address(url).startswith("http")])
+    reachable = [url for url in known.private if url in named or indexes.address(url).startswith("http")]
+    known = replace(known, private=reachable)
     if not (known.private or known.pytorch):
         yield ""
         return
@@ -39,6 +42,12 @@ def for_build(node: Node, env: dict[str, str], named: Sequence[str] = ()) -> Ite
             except FleetError as error:  # an outage must not hand the name to the public index
                 print(error, flush=True)
                 self.send_error(502)
+                return
+            if (local := _local(page)) and local.exists():  # pip follows no redirect to a file
+                self.send_response(200)
+                self.send_header("Content-Type", "text/html")
+                self.end_headers()
+                self.wfile.write(f'<base href="{html.escape(page)}">\n'.encode() + local.read_bytes())
                 return
             self.send_response(302)
             self.send_header("Location", page)
@@ -60,9 +69,18 @@ def past_proxies(env: dict[str, str]) -> dict[str, str]:
     return {"no_proxy": direct, "NO_PROXY": direct}
 
 
+def _local(page: str) -> Path | None:
+    parts = urllib.parse.urlsplit(page)
+    return Path(urllib.parse.unquote(parts.path), "index.html") if parts.scheme == "file" else None
+
+
 def _page_of(node: Node, known: indexes.Indexes, name: str) -> str:
     for index in (*known.private, *(known.pytorch if name in indexes.BUILT_BY_PYTORCH else ())):
         page = f"{indexes.address(index).rstrip('/')}/{name}/"
+        if local := _local(page):
+            if local.exists():
+                return page
+            continue
         try:
             download.fetch(node, page, Path("/dev/null"))
         except download.Refused as error:

@@ -147,7 +147,7 @@ def _on_index(node: Node, requirement: str, pin: EnvironmentPin | None, form: st
     assert pin, "only a runtime has an archive"
     try:
         with uv.sources_of(node, pin) as sources:
-            index = sources.private_index_of(indexes.name_in(requirement)) or sources.indexes.default or indexes.PYPI
+            index = sources.index_of(indexes.name_in(requirement))
             options = [form, f"--python-version={pin.python}", "--link-only", "--index-url", indexes.address(index)]
             words = json.dumps([*options, requirement])
             return commands.run([node.tool("python"), "-c", UNEARTH], sources.env, stdin=words).strip()

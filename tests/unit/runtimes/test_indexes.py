@@ -2,13 +2,16 @@
 
 import functools
 import http.server
+import os
 import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import unearth
+from ansible_collections.gpufleet.vllm.plugins.module_utils.builds.build import Build
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description.spec import EnvironmentWant, Source
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.images import buildkit
@@ -43,7 +46,7 @@ def web(tmp_path):
         def do_GET(self):
             if self.path.startswith("/locked/") and self.headers["Authorization"] != "Basic bWU6aHVzaA==":  # me:hush
                 return self.send_error(401)
-            return super().do_GET()
+            return self.send_error(403) if self.path.startswith("/forbidden/") else super().do_GET()
 
         def log_message(self, *_):
             pass
@@ -166,3 +169,29 @@ def test_the_pip_of_an_image_build_gets_the_private_one_or_none(node, put, web, 
         subprocess.run(command, env=settings, cwd=tmp_path, check=is_up)
     got = sorted(path.name.partition("-py3")[0] for path in tmp_path.glob("got/*"))
     assert got == (["app-1", "helper-1.0", "plugin-1"] if is_up else [])
+
+
+@pytest.mark.parametrize(("index", "answer"), [("locked", "401"), ("forbidden", "403")])
+def test_an_expired_login_does_not_hand_a_source_archive_to_the_public_index(node, put, web, tmp_path, index, answer):
+    files.write(tmp_path / "index/tree/tree-99.tar.gz", "public")
+    files.write(tmp_path / "index/tree/index.html", '<a href="tree-99.tar.gz">tree</a>')
+    node.settings.environment.update(UV_OFFLINE="0", PYTHONPATH=str(Path(unearth.__file__).parents[1]))
+    pin = pin_of(indexes=[f"{web.replace('//', '//me:expired@')}/{index}"])
+    with pytest.raises(FleetError, match=f"answers {answer} .* Correct the login") as caught:
+        tree.fetch(node, Source(archive="tree"), "", pin)
+    assert "expired" not in str(caught.value)
+
+
+@pytest.mark.parametrize("way", ["find_links", "indexes"])
+def test_the_pip_of_a_build_script_gets_the_private_one_from_a_folder(node, put, web, tmp_path, way):
+    private = put("private", "plugin", "1")
+    pin = pin_of(**{way: [private if way == "indexes" else str(tmp_path / "private/plugin")]})
+    node.settings.environment.update(PIP_INDEX_URL=f"{web}/index", UV_DEFAULT_INDEX=f"{web}/index")
+    files.write(tmp_path / "script", f"#!/bin/sh\n{sys.executable} -m pip download --no-cache-dir -d got app\n", 0o755)
+    with uv.sources_of(node, pin) as sources:
+        env = {**sources.variables, "PIP_CONFIG_FILE": os.devnull, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+        build = SimpleNamespace(node=node, pin=pin, shop=SimpleNamespace(env=env), source=Source())
+        build._run = lambda script: subprocess.run([script], env=env, cwd=tmp_path, check=True)
+        Build._run_script(build, tmp_path / "script")
+    got = sorted(path.name.partition("-py3")[0] for path in tmp_path.glob("got/*"))
+    assert got == ["app-1", "helper-1.0", "plugin-1"]
