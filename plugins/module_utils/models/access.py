@@ -15,9 +15,9 @@ from pathlib import Path
 
 from .. import records
 from ..errors import caution
-from ..node import mounts
+from ..node import commands, mounts
 from ..node.layout import Node
-from ..serve import journal
+from ..serve import journal, trial
 from ..serve.launch import Launch
 from . import sharing
 from .pin import ModelPin, location
@@ -70,10 +70,20 @@ def _readers(launch: Launch, folder: Path) -> set[int]:
     real = mounts.real(folder)
     if launch.container:  # it passes the folder only in a volume that begins above it
         passes = any(real.is_relative_to(mounts.real(Path(path))) for path in values("--volume=") if path[:1] == "/")
-        return {int(user) for user in values("--user=") if passes and user.isdigit()}
+        if not passes:
+            return set()
+        return {int(user) for user in values("--user=") if user.isdigit()} or _user_in(launch)
     with contextlib.suppress(KeyError):  # the account is gone
         if any(mounts.real(Path(path)).is_relative_to(real) for path in launch.reads):
             return {pwd.getpwnam(launch.user).pw_uid}
+    return set()
+
+
+def _user_in(launch: Launch) -> set[int]:
+    """Only the image knows its default user, and the number of a named one."""
+    python = trial.python_in_container(launch, trial.MEMORY_CAP, {"NVIDIA_VISIBLE_DEVICES": "void"})
+    with contextlib.suppress(commands.CommandError, ValueError):  # an old state's image is gone
+        return {int(commands.run([*python, "-c", "import os; print(os.getuid())"], timeout=60))}
     return set()
 
 
@@ -94,7 +104,10 @@ def _let_in(node: Node, folder: Path, readers: set[int]) -> None:
     except OSError as error:
         if error.errno != errno.EOPNOTSUPP:
             raise
-        _let_group_in(folder, readers)
+        try:
+            _let_group_in(folder, readers)
+        except PermissionError:  # as on exFAT
+            caution(f"The disk of {folder} keeps no owners, so its mount options say who can read it. Set umask there.")
 
 
 def _let_group_in(folder: Path, readers: set[int]) -> None:

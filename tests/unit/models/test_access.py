@@ -92,3 +92,27 @@ def test_without_access_lists_a_group_serves_and_no_server_is_shut_out(node, fol
     with pytest.warns(Caution, match="no ACLs"):
         access.admit(node, entry(site=site_of(node), user="bin").launch)
     assert "bin" in readers(folder)
+
+
+def test_a_disk_without_owners_fails_no_run(node, folder, monkeypatch):
+    def refusing(number):
+        def refuse(*_):
+            raise OSError(number, os.strerror(number))
+
+        return refuse
+
+    monkeypatch.setattr(os, "setxattr", refusing(errno.EOPNOTSUPP))
+    monkeypatch.setattr(os, "chown", refusing(errno.EPERM))
+    with pytest.warns(Caution, match="keeps no owners"):
+        access.protect_served(node)
+    assert "daemon" in readers(folder)
+
+
+@pytest.mark.parametrize("user", [{}, {"user": "vllm"}], ids=["the image's own", "by name"])
+def test_a_user_that_only_the_image_knows_is_let_in(node, folder, tmp_path, monkeypatch, user):
+    files.write(tmp_path / "bin/docker", f"#!/bin/sh\necho {pwd.getpwnam('bin').pw_uid}\n", 0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    access.protect_served(node)
+    options = {**user, "volumes": [f"{node.model_dir}:{node.model_dir}"]}
+    access.admit(node, entry(site=site_of(node), runtime=IMAGE, container=options).launch)
+    assert readers(folder) == ["daemon", "bin"]
