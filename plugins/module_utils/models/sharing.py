@@ -16,6 +16,7 @@ from .pin import File
 
 DIGEST = re.compile(r"[0-9a-f]{16}")
 MARKS = ".vllm-fleet"
+MACHINE_ID = Path("/etc/machine-id")
 
 
 def mark(node: Node) -> None:
@@ -23,6 +24,13 @@ def mark(node: Node) -> None:
     with contextlib.suppress(PermissionError):  # the marks are another account's
         if not _own_mark(node).exists():
             files.write(_own_mark(node), str(node.home))
+
+
+def mark_if_used(node: Node) -> None:
+    """For an upgraded node, which stages nothing again."""
+    if node.settings.model_dir and repositories(node):
+        with contextlib.suppress(OSError):  # it is mounted read-only
+            mark(node)
 
 
 def repositories(node: Node) -> list[Path]:
@@ -74,7 +82,9 @@ def stranger(node: Node, served: Collection[Path]) -> str:
 
 
 def _own_mark(node: Node) -> Path:
-    return node.model_dir / MARKS / records.digest(str(mounts.real(node.home)))
+    """Containers that share a disk can have the same vllm_home. A folder in it moves with it to a clone."""
+    machine = files.read(MACHINE_ID).strip() if node.settings.model_dir else ""
+    return node.model_dir / MARKS / records.digest(f"{machine}{mounts.real(node.home)}")
 
 
 def _contents(folder: Path) -> Iterator[Path]:

@@ -342,3 +342,22 @@ def test_nothing_is_pruned_beside_a_running_job(node):
         fcntl.flock(held, fcntl.LOCK_EX)
         with pytest.raises(FleetError, match=r"at work on this node \(model-1\)"), prune.at_rest(node):
             pass
+
+
+def test_a_container_with_the_same_home_on_the_same_disk_is_another_installation(node, tmp_path, monkeypatch):
+    node = replace(node, settings=replace(node.settings, model_dir=str(tmp_path / "tank")))
+    monkeypatch.setattr(sharing, "MACHINE_ID", tmp_path / "machine-id")
+    reasons = []
+    for machine in ("one", "one", "two"):
+        files.write(sharing.MACHINE_ID, machine)
+        sharing.mark(node)
+        reasons.append("uses it too" in sharing.reason(node))
+    assert reasons == [False, False, True]
+
+
+def test_an_upgraded_node_marks_the_folder_that_it_has_used(node, staged):
+    sharing.mark_if_used(node)
+    assert not (node.model_dir / sharing.MARKS).exists()
+    staged(1)
+    sharing.mark_if_used(node)
+    assert [path.read_text() for path in (node.model_dir / sharing.MARKS).iterdir()] == [str(node.home)]
