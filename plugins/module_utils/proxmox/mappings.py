@@ -38,6 +38,8 @@ class Mapper:
         new = dict(config)
         for key in values.devices(config):
             entry = values.properties(config, key)
+            if "mdev" in entry:  # Proxmox leaves a vGPU's card with its driver, and its mapping has other fields
+                continue
             if named := NAME.fullmatch(entry.get("mapping", "")):
                 path = ":".join(named.groups()[:3]) + (f".{named[4]}" if named[4] else "")
                 self.pve.mappings[named[0]] = [path]

@@ -1,7 +1,9 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.vllm.plugins.module_utils.proxmox import mappings, pve
 
 from tests.unit.proxmox.test_adjustment import GOOD
 from tests.unit.proxmox.world import NIC, A, B, C, bus
@@ -89,3 +91,8 @@ def test_an_old_vm_is_not_started_with_the_address_that_its_gpu_has_left(world):
         with pytest.raises(FleetError, match="qm set 120 --delete hostpci0"):
             world.converge(gpus=gpus)
     assert world.verbs == []
+
+
+def test_a_vgpu_keeps_its_address(world):
+    config = {"tags": "vllm-fleet", "hostpci0": f"{A}.0,mdev=nvidia-63"}
+    assert mappings.Mapper(SimpleNamespace(gpus=None), pve.Pve(), bus()).secured(config) == config
