@@ -79,7 +79,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import adapter
 from ..module_utils.driver import holds
-from ..module_utils.models import access
+from ..module_utils.models import access, sharing
 from ..module_utils.node import docker_setup, jobs, tools
 from ..module_utils.node.layout import Node
 
@@ -106,6 +106,7 @@ def install(module: AnsibleModule, node: Node) -> dict[str, Any]:
     if not module.check_mode:
         if "agent" in lacking:
             tools.install_agent(node, params["agent"], params["archive"])
+            sharing.mark_if_used(node)
             access.protect_served(node)
         holds.write(holds.of_servers(node))
         if set(lacking) - {"agent", holds.TITLE} and not is_deferred:
