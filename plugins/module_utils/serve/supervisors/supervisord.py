@@ -155,6 +155,6 @@ class Supervisord:
         files.write(configuration, "\n".join(units.supervisord_section(*section) for section in sections.items()))
         # Not its script, whose first lines let a shell expand a $ in the path.
         program = [str(self.node.tool("python")), "-I", "-m", "supervisor.supervisord"]
-        commands.run([*own_scope(), *program, "--configuration", configuration], cwd=self.folder)
+        commands.run([*own_scope(), *program, "--configuration", str(configuration)], cwd=self.folder)
         if not processes.wait_until(self._pid, 30):
             raise FleetError(f"supervisord did not start. See {self.folder / 'supervisord.log'}.")
