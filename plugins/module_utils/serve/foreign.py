@@ -131,7 +131,8 @@ class Container:
             docker.call("POST", f"/exec/{made['Id']}/start", {"Detach": True})
 
     def retire(self) -> None:
-        if self.details["HostConfig"]["RestartPolicy"]["Name"] == "always":
+        # Docker's own start revives both after a `docker stop`: the second unless its status was 0.
+        if self.details["HostConfig"]["RestartPolicy"]["Name"] in ("always", "on-failure"):
             policy = {"RestartPolicy": {"Name": "unless-stopped"}}
             docker.call("POST", f"/containers/{self.details['Id']}/update", policy)
         if docker.inspect("containers", self._copy) and not docker.inspect("containers", self.names[0]):

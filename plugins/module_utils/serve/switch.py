@@ -126,7 +126,6 @@ class Transaction:
             self.progress("checking")
             consent = preflight.Consent(self.order.replace, self.order.replace_named, self.order.allow_no_way_back)
             in_the_way = preflight.check(self.node, self.servers.supervisor, self.services, plan.changes, consent)
-            displaced.forget_running(self.node)
             facts.remember_gpus(self.node)
             engine_ports.prepare(self.node, self.services)
             self.notes += [note for name in plan.changes.start for note in kernel.cautions(self.services[name].launch)]

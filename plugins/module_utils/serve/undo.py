@@ -31,6 +31,7 @@ def if_killed(node: Node) -> Iterator[Callable[[StepsTaken], None]]:
     """For whatever stops or starts servers. A switch also reports its steps, so that replicas go back in turn."""
     with node.switch_lock.open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        displaced.forget_running(node)  # or the standby would stop them
         with standby.running(node, "undo", lock.fileno()) as tell:
             current = journal.read(node).current
             before = Recovery(Servers(node, lambda _: None), current)

@@ -195,6 +195,16 @@ def test_a_kill_after_the_commit_undoes_nothing(world):
     assert world.up == by_name(new)
 
 
+def test_a_killed_job_leaves_alone_what_its_owner_has_started_again(world, monkeypatch, bystander):
+    pid, _ = bystander()
+    with monkeypatch.context() as patch:
+        patch.setattr(foreign.Command, "stop", lambda _: None)
+        undo.displaced.stop(world.node, foreign.Command.of(pid))
+    with undo.if_killed(world.node), pytest.raises(FleetError, match="The job was killed"):
+        undo.work(world.node, records.dump(undo.Plan(0, [], [])), str)
+    assert processes.get(pid)
+
+
 def test_a_unit_that_cannot_be_kept_fails_the_whole_change(world):
     world.serve(old := world.entry("a"))
     world.is_disk_full = True
