@@ -13,7 +13,10 @@ from .description.spec import Settings
 from .errors import FleetError, explain, redact
 from .node.layout import Node
 
-USAGE = "usage: boot | bring-back | close-engine-ports | drop-page-cache | job NAME | serve REVISION COMMAND... | undo"
+USAGE = (
+    "usage: boot | bring-back | close-engine-ports | drop-page-cache | job NAME | remove-container NAME"
+    " | serve REVISION COMMAND... | undo"
+)
 JOBS = {
     "driver": "driver.job",
     "p2p": "p2p.job",
@@ -50,6 +53,10 @@ def main(words: list[str], home: Path) -> int | str:
             from .serve import engine_ports
 
             engine_ports.answer(socket.socket(fileno=0))
+        case ["remove-container", name]:
+            from .serve import own_container
+
+            own_container.remove(name)
         case ["undo"]:
             from .node import standby
             from .serve import undo

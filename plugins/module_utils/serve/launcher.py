@@ -21,14 +21,14 @@ from typing import IO, NoReturn
 
 from ..gateway import hold
 from ..health.verify import is_ready
-from ..node import docker, files, gpus, pressure, processes
+from ..node import files, gpus, pressure, processes
 from ..node.layout import Layout
 from ..p2p import start as p2p
 from ..ranks.tie import Tie
 from ..ranks.wire import Parted
 from ..scripts.vllm_fleet_key import REVISION_VARIABLE
 from ..spark import page_cache
-from . import container_secrets, engine_ports, retries, watchdog
+from . import container_secrets, engine_ports, own_container, retries, watchdog
 from .launch import secret_env
 from .revisions import Revision
 from .startup import LOOK_EVERY, Patience, Sample
@@ -175,7 +175,7 @@ class Launcher:
             _say("starting without P2P, because its proof no longer holds. Run site.yml with vllm_allow_downtime.")
             held, command = held | without_p2p, [*command, *flags]
         if self.launch.container:
-            self._remove_container()
+            own_container.remove(self.launch.container)
             gpus.make_device_files(own_gpus)
             # Any daemon-reload takes away GPUs that only --gpus gave. The files' names can change with a boot.
             devices = [f"--device={path}" for path in gpus.device_files(own_gpus)]
@@ -229,7 +229,7 @@ class Launcher:
         self.ready.set()
 
     def _goes_on(self, server: subprocess.Popen[bytes], pause: float) -> bool:
-        self.container_pid = self.container_pid or docker.main_pid(self.launch.container)
+        self.container_pid = self.container_pid or own_container.main_pid(self.launch.container)
         self.ports.follow(self.container_pid)
         # Orphans that have ended, without taking the server's own status away.
         while (ended := _ended_child()) not in (0, server.pid):
@@ -269,15 +269,9 @@ class Launcher:
         server.terminate()  # the docker client passes it on
         with contextlib.suppress(subprocess.TimeoutExpired):
             server.wait(WORKER_GRACE if self.launch.is_worker else STOP_GRACE)
-        self._remove_container()
+        own_container.remove(self.launch.container)
         self.container_pid = 0
         processes.end(self._processes(), grace=0)
-
-    def _remove_container(self) -> None:
-        if name := self.launch.container:
-            with contextlib.suppress(docker.DockerError):  # it is gone, or on its way
-                docker.call("DELETE", f"/containers/{name}", force=1)
-            processes.wait_until(lambda: not docker.inspect("containers", name), STOP_GRACE)
 
 
 def _ended_child() -> int:

@@ -16,7 +16,7 @@ from ..node import docker, files, gpus, ports, processes
 from ..node.layout import Node
 from ..ranks import wire
 from ..wording import GIB
-from . import foreign, journal
+from . import foreign, journal, own_container
 from .changes import Changes
 from .journal import Entry
 from .launch import Launch
@@ -72,6 +72,11 @@ def check(
         _require_room(launch, {pid: owner for pid, owner in own.items() if owner not in changes.stop})
         if path := supervisor.rival(name):
             raise FleetError(f"{name}: {path} was not written by vllm-fleet. Rename that unit, or the service.")
+        if own_container.is_taken(launch.container):
+            raise FleetError(
+                f"{name}: the container {launch.container} was not made by vllm-fleet. "
+                "Rename it with `docker rename`, or rename the service."
+            )
         for path in supervisor.overrides(name):
             if OVERRIDING.search(files.read(Path(path))):
                 raise FleetError(f"{name}: {path} overrides its command or environment. Move that into the inventory.")

@@ -12,8 +12,8 @@ from ..description.spec import Health
 from ..errors import FleetError
 from ..health.verify import is_ready
 from ..logs.phase import phase
-from ..node import docker, processes
-from . import retries
+from ..node import processes
+from . import own_container, retries
 from .launch import UNIT_PREFIX, Launch
 from .supervisors.base import Supervisor
 
@@ -65,7 +65,7 @@ class Patience:
 
 def server_processes(name: str, pid: int) -> list[processes.Process]:
     """Those of its container too, if it has one."""
-    return processes.tree([pid, docker.main_pid(UNIT_PREFIX + name)])
+    return processes.tree([pid, own_container.main_pid(UNIT_PREFIX + name)])
 
 
 def logged_failure(log: str) -> str:

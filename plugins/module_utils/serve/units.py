@@ -26,6 +26,7 @@ def render(launch: Launch, layout: Layout, revision: str, supervisor: str) -> st
 
 def _systemd(launch: Launch, layout: Layout, revision: str) -> str:
     docker = " docker.service" if launch.container else ""
+    removal = " ".join(map(exec_word, layout.agent_command("remove-container", launch.container)))
     lines = [
         f"# {HEADER}",
         "[Unit]",
@@ -40,7 +41,7 @@ def _systemd(launch: Launch, layout: Layout, revision: str) -> str:
         f"User={launch.user}",
         *(f"Environment={_quote(f'{name}={value}')}" for name, value in launch.process_env.items()),
         "ExecStart=" + _folded(command(launch, layout, revision), launch, exec_word),
-        *([f"ExecStopPost=-/usr/bin/env docker rm --force {launch.container}"] if launch.container else []),
+        *([f"ExecStopPost=-{removal}"] if launch.container else []),
         f"SyslogIdentifier={UNIT_PREFIX}{launch.name}",
         "# vLLM exits with 0 when its engine dies.",
         "Restart=always",

@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.revisions impo
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve.supervisors.base import Status
 
 from tests.unit.node.machine import LISTEN, RTX_3090
-from tests.unit.serve.world import by_name, entry, site_of
+from tests.unit.serve.world import IMAGE, by_name, entry, site_of
 
 GIB = 1 << 30
 VLLM = ("print()", "vllm", "serve")
@@ -109,6 +109,13 @@ def test_a_busy_port_is_refused_unless_our_own_server_has_it(check, bystander):
     with pytest.raises(FleetError, match=rf"chat: the process {pid} .* holds port {port}\. Nothing was changed"):
         check(port=port, gpus="none")
     assert check(port=port, gpus="none", ours=pid) == []
+
+
+def test_someone_elses_container_with_the_services_name_is_refused(check, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # the fixture makes a folder with the image's name
+    monkeypatch.setattr(preflight.docker, "inspect", lambda *_: {"Config": {"Labels": None}, "State": {"Pid": 0}})
+    with pytest.raises(FleetError, match="chat: the container vllm-fleet-chat was not made by vllm-fleet"):
+        check(gpus="none", runtime=IMAGE, may_replace=True)
 
 
 def test_weights_that_are_gone(check):

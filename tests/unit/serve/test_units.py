@@ -106,7 +106,9 @@ def test_a_unit_starts_at_boot_after_its_mounts_and_is_never_given_up():
 def test_a_containers_unit_follows_docker_and_removes_the_container():
     unit = unit_file.settings(entry(runtime=IMAGE).unit)
     assert "docker.service" in unit["Unit.After"][0].split()
-    assert unit["Service.ExecStopPost"][0].endswith("docker rm --force vllm-fleet-chat")
+    assert unit["Service.ExecStopPost"] == [
+        "-/fleet/agent/python -I /fleet/agent/current remove-container vllm-fleet-chat"
+    ]
 
 
 @pytest.mark.parametrize("folder", ["plain", "it's 100% $HOME"])
