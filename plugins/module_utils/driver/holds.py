@@ -100,15 +100,18 @@ def series(version: str) -> str:
 def waiting() -> list[str]:
     """Warnings about the fixes that these files keep back, so that none is forgotten."""
     found = []
+    update = "with -e nvidia_driver_update=true -e vllm_allow_driver_change=true -e vllm_allow_reboot=true."
     if names := _kept_back():
+        fix = "Run `apt-get upgrade --with-new-pkgs` there, or a Spark's own updater, and reboot."
+        if KERNEL_PIN.exists():  # apt by hand would keep them back too
+            fix = f"Name a newer nvidia_driver_version, or run {update}"
         found.append(
             f"Unattended upgrades have left out {', '.join(names[:5])}, which would take the driver from the servers. "
-            "Run `apt-get upgrade --with-new-pkgs` there, and then this playbook with -e vllm_allow_reboot=true."
+            + fix
         )
     if newer := _later_series():
         found.append(
-            f"{newer} is kept back by the driver's pin, and the installed series may get no more fixes. Run "
-            "with -e nvidia_driver_update=true -e vllm_allow_driver_change=true -e vllm_allow_reboot=true."
+            f"{newer} is kept back by the driver's pin, and the installed series may get no more fixes. Run {update}"
         )
     return found
 
@@ -119,10 +122,18 @@ def _literally(sign: re.Match[str]) -> str:
 
 def _unfit_kernels() -> str:
     """DKMS follows a series' fixes. Prebuilt modules come only with their driver, and a runfile's not at all."""
-    is_rebuilt = any(dkms.STATE not in path.parents for path in dkms.STATE.parent.glob("nvidia*/*/source"))
-    kernels = [platform.release(), *(path.parent.name for path in dkms.KERNELS.glob("*/kernel"))] if is_rebuilt else []
+    if not _is_rebuilt():
+        return f"{KERNEL_NAMES}[0-9]"
+    kernels = [platform.release(), *(path.parent.name for path in dkms.KERNELS.glob("*/kernel"))]
     known = "|".join(sorted({series(kernel).replace(".", "[.]") for kernel in kernels}))
-    return KERNEL_NAMES + (f"(?!({known})([.-]|$))" if known else "") + "[0-9]"
+    return f"{KERNEL_NAMES}(?!({known})([.-]|$))[0-9]"
+
+
+def _is_rebuilt() -> bool:
+    """Beside Ubuntu's prebuilt modules, DKMS's may be ones that Secure Boot rejects."""
+    sources = dkms.STATE.parent.glob("nvidia*/[0-9][0-9][0-9].*/source")  # by the version, not nvidia-fs
+    is_prebuilt = any((dkms.KERNELS / platform.release()).glob("kernel/nvidia-[0-9]*/nvidia.ko*"))
+    return not is_prebuilt and any(path.exists() and dkms.STATE not in path.parents for path in sources)
 
 
 def _kept_back() -> list[str]:

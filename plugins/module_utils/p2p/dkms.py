@@ -53,12 +53,13 @@ def undoing(version: str, pin: Path) -> str:
     """A line of shell that removes the modules once the libraries are of another release, and never fails.
 
     modprobe would go on preferring them, and no reboot would bring the GPUs back. apt's files cannot hold a `"`.
+    The link is followed because packages in Debian's style keep the library itself in a folder of their own.
     """
     library, release = "/usr/lib/*-linux-gnu/libnvidia-ml.so", version.partition("+")[0]
     ours = " ".join(map(str, [PREFERENCE_FILE, OPTIONS_FILE, *KERNEL_HOOKS, pin]))
     return (
         f"if [ -e {PREFERENCE_FILE} ] && ls -L {library}.1 >/dev/null 2>&1 && "
-        f"! ls {library}.{release} >/dev/null 2>&1; then "
+        f"! readlink -f {library}.1 | grep -q '[.]so[.]{release}$'; then "
         f"echo The driver has left {release}, so its patched P2P modules are removed.; PATH=$PATH:{PATH}; "
         f"rm -f {ours}; dkms remove {NAME}/{version} --all; rm -rf {source_of(version)}; "
         "update-initramfs -u -k all; fi; true"

@@ -41,12 +41,23 @@ def machine(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize(("has_dkms", "held"), [(True, DRIVER + NEXT_SERIES), (False, DRIVER + FIXES + NEXT_SERIES)])
-def test_only_dkms_follows_a_kernels_fixes(machine, monkeypatch, has_dkms, held):
+@pytest.mark.parametrize(
+    ("paths", "follows"),
+    [
+        (["dkms/nvidia/580.1/source"], True),
+        (["dkms/nvidia-srv/580.1/source"], True),
+        (["dkms/nvidia-p2p/580.1/source"], False),
+        (["dkms/nvidia-fs/2.26.6/source"], False),
+        (["dkms/nvidia/580.1/source", "KERNELS/6.8.0-45-generic/kernel/nvidia-580-open/nvidia.ko"], False),
+    ],
+)
+def test_only_dkms_follows_a_kernels_fixes(machine, monkeypatch, paths, follows):
+    held = DRIVER + ([] if follows else FIXES) + NEXT_SERIES
     monkeypatch.setattr(holds, "can_use_systemd", lambda: True)
     monkeypatch.setattr(holds, "APT", machine)
     monkeypatch.setattr(gpus, "driver_is_installed", lambda: True)
-    (machine / f"dkms/{'nvidia' if has_dkms else 'nvidia-p2p'}/580.1/source").mkdir(parents=True)
+    for path in paths:
+        files.write(machine / path, "")
     patterns = re.findall(r'"(.*)";', holds.of_servers(SimpleNamespace(supervisor="systemd"))[holds.UNATTENDED])
     names = DRIVER + OTHERS + FIXES + NEXT_SERIES
     assert [name for name in names if any(re.match(pattern, name) for pattern in patterns)] == held
@@ -79,12 +90,23 @@ def test_patched_modules_pin_their_release_and_the_kernel_whoever_installed_the_
     assert holds.P2P_PIN.name < "00-vllm-fleet-nvidia-driver"  # the first pin counts
 
 
+@pytest.mark.parametrize(("is_pinned", "fix"), [(False, "apt-get upgrade"), (True, "nvidia_driver_update=true")])
+def test_what_was_left_out_comes_with_a_command_that_brings_it(machine, monkeypatch, is_pinned, fix):
+    monkeypatch.setattr(holds, "KERNEL_PIN", machine / "kernel-pin")
+    monkeypatch.setattr(holds, "_kept_back", lambda: ["libnvidia-compute-580"])
+    if is_pinned:
+        holds.KERNEL_PIN.touch()
+    (warning,) = holds.waiting()
+    assert fix in warning
+
+
+@pytest.mark.parametrize("folder", ["", "nvidia/current/"])
 @pytest.mark.parametrize(("libraries", "stays"), [("580.65.06", True), ("", True), ("595.58.03", False)])
-def test_patched_modules_go_once_the_libraries_have_moved(machine, libraries, stays):
+def test_patched_modules_go_once_the_libraries_have_moved(machine, folder, libraries, stays):
     dkms.PREFERENCE_FILE.touch()
     if libraries:
-        files.write(machine / f"x86_64-linux-gnu/libnvidia-ml.so.{libraries}", "")
-        files.link(machine / "x86_64-linux-gnu/libnvidia-ml.so.1", f"libnvidia-ml.so.{libraries}")
+        files.write(machine / f"x86_64-linux-gnu/{folder}libnvidia-ml.so.{libraries}", "")
+        files.link(machine / "x86_64-linux-gnu/libnvidia-ml.so.1", f"{folder}libnvidia-ml.so.{libraries}")
     for name in ("dkms", "update-initramfs"):
         program(machine / "bin" / name, f'echo {name} "$@"; exit 1')
     line = dkms.undoing("580.65.06+c0ffee", machine / "pin").replace("/usr/lib", str(machine))
