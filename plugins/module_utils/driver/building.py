@@ -36,8 +36,11 @@ def job_count() -> int:
     return workshop.job_count(processes.available_memory(), len(os.sched_getaffinity(0)), GIB)
 
 
-def provide_headers(installer: Installer, running: str, metas: list[str]) -> None:
-    """`running` is the package for the running kernel, and `metas` bring those of later ones."""
+def provide_headers(installer: Installer, running: str, metas: list[str]) -> list[str]:
+    """`running` is the package for the running kernel, and `metas` bring those of later ones.
+
+    Returns the new packages that dpkg could not set up.
+    """
     prefix = running.partition("-headers")[0]
     offered = set(commands.run(["apt-cache", "pkgnames", prefix]).split())
     names = [f"{prefix}-headers-{kernel}" for kernel in kernels() if not _has_headers(kernel)]
@@ -54,12 +57,26 @@ def provide_headers(installer: Installer, running: str, metas: list[str]) -> Non
     ]
     if not following:
         caution(f"apt has no {metas[0]} for this kernel series. Install the headers of each new kernel yourself.")
+    before = apt.installed()
     try:
         if names := apt.missing([*names, *following]):
             installer.install(names)
     except commands.CommandError:  # new headers have DKMS build the old driver, whose failure may be why it must go
+        stuck = [name for name, item in apt.installed().items() if name not in before and not item.is_configured]
         if not all(map(_has_headers, kernels())):
+            take_back(installer, stuck)
             raise
+        return stuck
+    return []
+
+
+def take_back(installer: Installer, stuck: list[str]) -> None:
+    """While the old driver stays, they would fail every run of apt. dpkg removes nothing that others need."""
+    try:
+        if stuck:
+            installer.follow(["dpkg", "--purge", *stuck])
+    except commands.CommandError as error:
+        caution(f"apt may fail until you run `apt-get purge {' '.join(stuck)}`: {error}")
 
 
 def try_out(installer: Installer, change: Simulation, version: str) -> None:

@@ -78,12 +78,14 @@ def _toolkit(installer: Installer, request: Request) -> None:
 
 def _driver(installer: Installer, request: Request) -> str:
     """The version that was installed."""
+    stuck: list[str] = []
     try:
-        building.provide_headers(installer, request.headers, request.later_headers)
+        stuck = building.provide_headers(installer, request.headers, request.later_headers)
         choice, change = _first_that_compiles(installer, request.choices)
         backup.make(installer, change, request.old_version, choice.version)
         installer.install(["--download-only", *choice.words], {holds.DRIVER_PIN: choice.pin})
     except (FleetError, OSError) as error:
+        building.take_back(installer, stuck)
         raise FleetError(f"The driver was not changed. {explain(error)}") from None
     try:
         files.write(holds.DRIVER_PIN, choice.pin)
@@ -91,6 +93,7 @@ def _driver(installer: Installer, request: Request) -> str:
         building.require_modules(installer, choice.version, building.kernels())
     except (FleetError, OSError) as error:
         cause = building.explained(FleetError(explain(error)), choice.version, platform.release())  # its log will go
+        building.take_back(installer, stuck)
         raise FleetError(f"{cause}\n{backup.restore(installer)}") from None
     if request.old_version in ("", choice.version):
         backup.discard()
