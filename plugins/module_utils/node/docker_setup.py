@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 from pathlib import Path
@@ -12,6 +13,8 @@ from .layout import Node, can_use_systemd
 
 INTERFACES = Path("/sys/class/net")
 OWN_BRIDGE = re.compile(r"docker0|docker_gwbridge|br-[0-9a-f]{12}")
+# With iptables, libvirt accepts its own networks' packets in the chain whose policy Docker changes. Not with nftables.
+LIBVIRT_BRIDGE = re.compile(r"-A LIBVIRT_FWX -i (\S+) -o \1 -j ACCEPT")
 HAS_RUN = Path("/run/docker")  # since this boot, so its firewall rules are in force already
 
 
@@ -26,8 +29,7 @@ def obstacle() -> str:
             f"docker.service is {state}, so it was not started. An image needs Docker's daemon as root; a rootless one "
             f"will not do. Run `{unmask}systemctl enable --now docker`, or use a wheel runtime."
         )
-    bridges = sorted({port.parents[1].name for port in INTERFACES.glob("*/brif/*")})
-    if (foreign := [name for name in bridges if not OWN_BRIDGE.fullmatch(name)]) and not HAS_RUN.exists():
+    if not HAS_RUN.exists() and (foreign := _endangered_bridges()):
         return (
             f"Docker was not started: it makes the firewall drop forwarded packets, which would cut off the VMs and "
             f"containers on the bridge {', '.join(foreign)}. Use a wheel runtime. Or install and start Docker "
@@ -50,3 +52,12 @@ def provide(node: Node) -> None:
     commands.run(["systemctl", "start", "docker"])
     if not processes.wait_until(docker.version, 60):
         raise FleetError("Docker is installed but does not answer. See `journalctl -u docker`.")
+
+
+def _endangered_bridges() -> list[str]:
+    bridges = {port.parents[1].name for port in INTERFACES.glob("*/brif/*")}
+    foreign = {name for name in bridges if not OWN_BRIDGE.fullmatch(name)}
+    if foreign:
+        with contextlib.suppress(commands.CommandError):
+            foreign -= set(LIBVIRT_BRIDGE.findall(commands.run(["iptables", "-w", "5", "-S", "LIBVIRT_FWX"])))
+    return sorted(foreign)
