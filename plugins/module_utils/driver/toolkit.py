@@ -47,6 +47,9 @@ def plan(node: Node, hardware: Hardware, system: System, want: Packages, orders:
         step.changes.append(Change(str(PIN), old_pin, text, None if words else partial(files.write, PIN, text)))
     if old_pin and not words and not boot.is_kept(boot.DEVICES, boot.devices()):
         step.changes.append(Change(str(boot.DEVICES), files.read(boot.DEVICES), boot.devices(), daemon.prepare_devices))
+    only_unpins = packages.pinned(old_pin) and not (words or want.version) and boot.DEVICES.exists()
+    if only_unpins and not docker.version():  # its owner may have turned it off since; an image starts it later
+        return step
     if for_docker := [] if docker.version() else ["running"]:
         docker_setup.require_harmless()
     if new_config:  # only our part is shown: the file may hold a proxy's password
