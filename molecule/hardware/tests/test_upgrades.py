@@ -21,7 +21,7 @@ def host(scenario, own_fleet, hub, standin_runtime):
     hardware.become(host, "workstation", None)
     nvidia_repository.follow_security(host, nvidia_repository.serve(scenario))
     names = [name for name, *_ in nvidia_repository.driver("debian12", DRIVER) if name != "nvidia-kernel-dkms"]
-    kernels = [f"linux-image-{line}={OLD_KERNEL}" for line in KERNEL_LINES]
+    kernels = [f"linux-{part}-{line}={OLD_KERNEL}" for line in KERNEL_LINES for part in ("image", "headers")]
     host.install(*kernels, *(f"{name}={DRIVER}-1" for name in names))
     host.run("modprobe nvidia")
     return host

@@ -32,6 +32,7 @@ DRIVER_NAMES = (
 )
 KERNEL_NAMES = "(linux-(image|headers|modules)|proxmox-(kernel|headers))-(unsigned-)?"  # before the version
 KERNEL_META = re.compile(r"linux-(image|headers)-(?!unsigned-)\D|proxmox-default-(kernel|headers)")
+HEADERS_META = re.compile(r"linux-headers-\D.*|proxmox-(default-headers|headers-\d+\.\d+)")
 OLD_KERNEL_SECONDS = 30 * 86400
 
 
@@ -130,10 +131,13 @@ def _unfit_kernels() -> str:
 
 
 def _is_rebuilt() -> bool:
-    """Beside Ubuntu's prebuilt modules, DKMS's may be ones that Secure Boot rejects."""
+    """DKMS needs each new kernel's headers. Beside Ubuntu's prebuilt modules, Secure Boot may reject its own."""
     sources = dkms.STATE.parent.glob("nvidia*/[0-9][0-9][0-9].*/source")  # by the version, not nvidia-fs
     is_prebuilt = any((dkms.KERNELS / platform.release()).glob("kernel/nvidia-[0-9]*/nvidia.ko*"))
-    return not is_prebuilt and any(path.exists() and dkms.STATE not in path.parents for path in sources)
+    lists = (DPKG_STATUS.parent / "info").glob("*-headers*.list")  # cheaper than asking dpkg at every run
+    gets_headers = any(HEADERS_META.fullmatch(path.stem) for path in lists)
+    is_registered = any(path.exists() and dkms.STATE not in path.parents for path in sources)
+    return is_registered and gets_headers and not is_prebuilt
 
 
 def _kept_back() -> list[str]:

@@ -27,6 +27,7 @@ DRIVER = [
 ]
 OTHERS = ["libc6", "libnvme1", "nvidia-container-toolkit", "libnvidia-container1", "firmware-nvidia-graphics"]
 FIXES = ["linux-image-6.8.0-90-generic", "linux-image-6.8.0-1021-nvidia", "proxmox-kernel-6.8.12-4-pve-signed"]
+HEADERS = "dpkg/info/linux-headers-generic.list"
 NEXT_SERIES = ["linux-image-6.14.0-27-generic", "linux-headers-6.80.1+bpo-amd64", "proxmox-kernel-6.14"]
 
 
@@ -37,6 +38,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr(dkms, "KERNEL_HOOKS", [tmp_path / "hook"])
     monkeypatch.setattr(dkms, "STATE", tmp_path / "dkms/nvidia-p2p")
     monkeypatch.setattr(holds, "DRIVER_PIN", tmp_path / "pin")
+    monkeypatch.setattr(holds, "DPKG_STATUS", tmp_path / "dpkg/status")
     monkeypatch.setattr(platform, "release", lambda: "6.8.0-45-generic")
     return tmp_path
 
@@ -44,11 +46,12 @@ def machine(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("paths", "follows"),
     [
-        (["dkms/nvidia/580.1/source"], True),
-        (["dkms/nvidia-srv/580.1/source"], True),
-        (["dkms/nvidia-p2p/580.1/source"], False),
-        (["dkms/nvidia-fs/2.26.6/source"], False),
-        (["dkms/nvidia/580.1/source", "KERNELS/6.8.0-45-generic/kernel/nvidia-580-open/nvidia.ko"], False),
+        (["dkms/nvidia/580.1/source", HEADERS], True),
+        (["dkms/nvidia/580.1/source", "dpkg/info/linux-headers-6.8.0-45-generic.list"], False),
+        (["dkms/nvidia-srv/580.1/source", HEADERS], True),
+        (["dkms/nvidia-p2p/580.1/source", HEADERS], False),
+        (["dkms/nvidia-fs/2.26.6/source", HEADERS], False),
+        (["dkms/nvidia/580.1/source", "KERNELS/6.8.0-45-generic/kernel/nvidia-580-open/nvidia.ko", HEADERS], False),
     ],
 )
 def test_only_dkms_follows_a_kernels_fixes(machine, monkeypatch, paths, follows):
