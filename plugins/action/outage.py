@@ -28,9 +28,12 @@ from ..plugin_utils.tasks.action import Action, ModuleFailed, Result
 from ..plugin_utils.tasks.waiting import POLL_SECONDS, wait
 
 STEPS = ("begin", "look", "plan", "take", "drain", "reboot", "await", "end")
-TURNS, SERVERS = "outage-turns", "outage-servers"
+TURNS = "outage-turns"
+SERVERS = "outage-servers"
 REBOOT_SECONDS = 1200
-HOLD, HOLD_FOR_BUILD = 900, 3600  # seconds; they count only if the run is killed, since the end of a turn ends them
+# Seconds; they count only if the run is killed, since the end of a turn ends them.
+HOLD = 900
+HOLD_FOR_BUILD = 3600
 BOOT_SECONDS = 600  # for a VM whose hypervisor has just come back
 
 
