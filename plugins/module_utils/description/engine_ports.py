@@ -65,8 +65,8 @@ def judge(service: Service, at: Place) -> None:
     if service.state != "started" or service.engine_ports_open_to or service.container.network != "host":
         return
     if setting := outside_setting(to_argv(service.args), service.env, bool(service.nodes)):
-        (at / KEY).warn(
-            f"is not set, and {setting} can need other machines, so the engine's internal ports stay open to all. "
+        (at / KEY).error(
+            f"is not set, and {setting} can need other machines, so the engine's internal ports would be open. "
             "They take no key. List those machines' addresses or subnets here, or 127.0.0.1 if there are none."
         )
 

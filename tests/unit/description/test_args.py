@@ -72,7 +72,7 @@ def test_every_spelling_means_the_same(service, args):
     ],
 )
 def test_words_for_vllm(service, args, argv):
-    assert to_argv(service(args=args).args) == argv
+    assert to_argv(service(args=args, engine_ports_open_to="127.0.0.1").args) == argv
 
 
 def test_the_order_of_keys_does_not_change_the_command():

@@ -36,7 +36,7 @@ def test_a_way_in_needs_a_key_or_consent(errors, keys, culprit):
     "keys",
     [
         {"args": {"host": "::1"}},
-        {"args": {"host": "0.0.0.0", "headless": True}},
+        {"args": {"host": "0.0.0.0", "headless": True}, "engine_ports_open_to": "10.0.0.1"},
         {"container": {"ports": ["9090:9090", "127.0.0.1:8990-9010:7990-8010"]}},
         bridged(options="-p 127.0.0.1:80:8000 -p [::1]:80:8000 -p 53:8000/udp -p 8000:81 --privileged --pid=host"),
     ],

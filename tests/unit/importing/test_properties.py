@@ -10,6 +10,11 @@ import yaml
 from ansible_collections.gpufleet.vllm.plugins.module_utils import staging
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description import flags
 from ansible_collections.gpufleet.vllm.plugins.module_utils.description.args import LIFTED, REFUSED
+from ansible_collections.gpufleet.vllm.plugins.module_utils.description.engine_ports import (
+    BACKEND_FLAGS,
+    OUTSIDE_FLAGS,
+    RANK_FLAGS,
+)
 from ansible_collections.gpufleet.vllm.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.module_utils.node.facts import Observed
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serve import launch, units
@@ -50,6 +55,7 @@ BY_KIND = {
     "repeated": st.lists(words, min_size=1, max_size=3),
 }
 OWN_KEYS = (*LIFTED, *REFUSED, *flags.ALIASES, "tokenizer", "tokenizer-revision", "lora-modules")
+OWN_KEYS += (*OUTSIDE_FLAGS, *RANK_FLAGS, *BACKEND_FLAGS)  # these need a key that no command shows
 flag = st.sampled_from(sorted(BY_KIND)).flatmap(
     lambda kind: st.tuples(
         st.sampled_from([name for name in flags.KINDS if flags.KINDS[name] == kind and name not in OWN_KEYS]),

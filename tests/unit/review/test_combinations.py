@@ -68,7 +68,7 @@ def test_known_failures(said, keys, start):
     ],
 )
 def test_what_works_passes(said, keys):
-    assert said(**keys) == ""
+    assert said(**keys, engine_ports_open_to="127.0.0.1") == ""
 
 
 def test_a_service_with_a_mistake_draws_no_further_findings(said):

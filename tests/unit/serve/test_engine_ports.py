@@ -46,12 +46,14 @@ def test_a_server_on_one_node_shows_only_its_api(args):
         {"env": {"VLLM_DP_MASTER_IP": "10.0.0.1"}},
     ],
 )
-def test_a_setup_with_unknown_machines_stays_open_until_they_are_named(keys):
-    assert engine_ports.access_of(entry(**keys).launch) is None
-    assert [item[:2] for item in findings(**keys)] == [("warning", "vllm_services.chat.engine_ports_open_to")]
+def test_a_setup_with_unknown_machines_is_refused_until_they_are_named(keys):
+    assert [item[:2] for item in findings(**keys)] == [("error", "vllm_services.chat.engine_ports_open_to")]
     named = {**keys, "engine_ports_open_to": ["10.0.0.7", "fd00::1/64"]}
     assert engine_ports.access_of(entry(**named).launch) == Access([8000], ["10.0.0.7/32", "fd00::/64"])
-    assert (findings(**named), entry(**named).revision) == ([], entry(**keys).revision)
+    assert findings(**named) == []
+    assert entry(**named).revision == entry(**keys, engine_ports_open_to="127.0.0.1").revision
+    from_the_first_release = replace(entry(**named).launch, engine_ports_open_to=[])
+    assert engine_ports.access_of(from_the_first_release) is None
 
 
 def test_a_name_is_no_address():
@@ -71,7 +73,8 @@ def test_only_a_container_on_the_hosts_network_is_filtered():
 @pytest.mark.parametrize(("rank", "ports"), [(0, [8000]), (1, [])])
 def test_ranks_let_each_other_in(rank, ports):
     span = Span(["a", "b"], ["10.0.0.1", "10.0.0.2"], rank, 29501, "eth0")
-    launch = replace(entry(args={"nnodes": 2, "headless": bool(rank)}).launch, span=span)
+    plain = entry().launch
+    launch = replace(plain, argv=[*plain.argv, "--nnodes", "2", *["--headless"] * rank], span=span)
     assert engine_ports.access_of(launch) == Access(ports, span.addresses)
     assert engine_ports.loopback_variables(launch) == {}
 

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ....module_utils.description import exposure, flags
+from ....module_utils.description import engine_ports, exposure, flags
 from ....module_utils.description.args import NUMBER, REFUSED
 from ....module_utils.description.container import to_container
 from ....module_utils.description.merging import JSON_NULL
@@ -85,6 +85,7 @@ def convert(name: str, given: Arguments, scope: Scope, runtime: Any, secrets: se
         "gpus": _gpus(scope, env, notes),
         "user": scope.user if not scope.is_ours or scope.user != "vllm-fleet" else "",
         "api_key": keys[0] if len(keys) == 1 else keys,
+        "engine_ports_open_to": _engine_peers(args, notes),
         "args": args,
         "env": env,
         "secret_env": secret_env,
@@ -182,6 +183,14 @@ def _gpus(scope: Scope, env: dict[str, str], notes: list[str]) -> Any:
     if chosen is None or "all" in chosen:
         return None
     return [int(gpu) if re.fullmatch("[0-9]{1,3}", gpu) else gpu for gpu in dict.fromkeys(chosen)] or "none"
+
+
+def _engine_peers(args: dict[str, Any], notes: list[str]) -> list[str]:
+    """Ray runs on one machine unless someone has joined others to it. For the other settings, `check` asks."""
+    if "ray" not in map(args.get, engine_ports.BACKEND_FLAGS):
+        return []
+    notes.append("Changed: the engine's internal ports are closed. List any other Ray nodes in engine_ports_open_to.")
+    return ["127.0.0.1"]
 
 
 def _vaulted(
