@@ -4,6 +4,7 @@ import signal
 import threading
 
 import pytest
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.locks import lock
 
 from tests.rig import fleet, machine, standin, views
 
@@ -176,7 +177,9 @@ def test_when_lock_and_node_have_both_changed_the_run_stops(own_fleet, host, wan
     fleet.kill(until(own_fleet, host, "Launch the switch"))
     await_rest(host)
     path = own_fleet.lock_path(host)
-    path.write_text(path.read_text().replace("max-model-len: 1007", "max-model-len: 1999"))
+    pulled = lock.read(path)
+    pulled.pins["app"].settings["args"]["max-model-len"] = 1999
+    lock.write(path, lock.updated(None, pulled.observed, pulled.pins, pulled.described_in))
     run = own_fleet.run("site", fails=True)
     assert "max-model-len: lock 1999, node 2002" in run
     own_fleet.run("site", vllm_prefer="node")
