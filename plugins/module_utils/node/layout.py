@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..description.credentials import is_secret
 from ..description.spec import Attachment, Settings
-from ..errors import FleetError
+from ..errors import URL_CREDENTIALS, FleetError
 
 SYSTEM_HOME = "/var/lib/vllm-fleet"
 SYSTEM_USER = "vllm-fleet"
@@ -120,7 +120,9 @@ class Node(Layout):
 
     @property
     def secrets(self) -> list[str]:
-        tokens = [value for name, value in self.settings.environment.items() if is_secret(name, value)]
+        # A URL's login is masked in any case, and an error should still name its host.
+        given = self.settings.environment
+        tokens = [value for name, value in given.items() if is_secret(name, URL_CREDENTIALS.sub("", value))]
         return [self.settings.hf_token, *tokens, *(login.password for login in self.settings.registries.values())]
 
 
