@@ -8,8 +8,8 @@ export PYTHONWARNINGS := ignore:DSA is deprecated
 unexport PYTHONDONTWRITEBYTECODE
 
 SCENARIOS := $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml))
-# While the first builds real vLLM, those that need none go ahead.
-FIRST := default hardware source proxmox known_good
+# While the first builds real vLLM, those that need none go ahead. The longest must not come last.
+FIRST := default hardware source proxmox fleet known_good
 CHECKS := $(addprefix scenario-,$(FIRST) $(filter-out $(FIRST),$(SCENARIOS))) packaging lint unit programs browser upstream
 PARALLEL := .venv/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 DEMO := .venv/bin/ansible-playbook -i inventories/demo site.yml
