@@ -172,7 +172,7 @@ def test_replicas_are_renamed_moved_rekeyed_and_removed_without_a_failed_request
 
     edit(back, None)
     edit(front)
-    under_load("moved to another host")
+    under_load("moved to another host", vllm_prefer="lock")  # with its first key again
     assert routes(front) == ({embedder, (f"{front.name}/chat", 8000)}, {KEYS[3], KEYS[1]})
     assert views.main_pid(front, "gateway") == pid
     assert own_fleet.run("site").changed == 0
@@ -190,7 +190,7 @@ def test_a_stopped_model_answers_503_and_a_restart_of_the_gateway_cuts_no_answer
 
     edit(front)
     edit(back)
-    own_fleet.run("site")
+    own_fleet.run("site", vllm_prefer="lock")  # with the first keys again
     with ThreadPoolExecutor() as pool:
         restart = own_fleet.launch("site", front, vllm_restart="gateway")
         answers, closed = [], f"test -e {views.HOME}/guard/.holds/gateway@*.closed"
