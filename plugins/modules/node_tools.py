@@ -79,6 +79,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import adapter
 from ..module_utils.driver import holds
+from ..module_utils.errors import FleetError
 from ..module_utils.models import access, sharing
 from ..module_utils.node import docker_setup, jobs, tools
 from ..module_utils.node.layout import Node
@@ -100,8 +101,9 @@ def install(module: AnsibleModule, node: Node) -> dict[str, Any]:
         params["agent"], params["packages"], params["docker"], params["user"], sys.executable, params["buildkit"]
     )
     lacking, started = [*tools.lacking(node, needs), *holds.lacking(node)], {}
-    if "docker" in lacking:
-        docker_setup.require_harmless()
+    obstacle = docker_setup.obstacle() if "docker" in lacking else ""
+    if obstacle and not module.check_mode:
+        raise FleetError(obstacle)
     is_deferred = params["offline"] and tools.PYTHON in lacking and not module.check_mode
     if not module.check_mode:
         if "agent" in lacking:
@@ -113,7 +115,8 @@ def install(module: AnsibleModule, node: Node) -> dict[str, Any]:
             started["tools"] = jobs.start(node, "tools", needs, "")
     diff = adapter.change(module, "installed tools", "", "".join(f"{name}\n" for name in lacking))
     result = {"lacking": lacking, "jobs": started, "needs": needs, "is_deferred": is_deferred}
-    return {"changed": bool(lacking), "diff": diff, **result}
+    cautions = [f"A real run stops here. {obstacle}"] if obstacle else []
+    return {"changed": bool(lacking), "diff": diff, "cautions": cautions, **result}
 
 
 if __name__ == "__main__":
