@@ -7,7 +7,11 @@ import argparse
 from . import playbook
 from .options import add_node_options
 
-HELP = "Bring the nodes to what the inventory says, as site.yml does."
+HELP = "Apply the inventory to the nodes. It is `ansible-playbook site.yml` from any folder."
+DETAILS = """
+  vllm-fleet apply -l spark01 --check --diff
+  vllm-fleet apply -e vllm_update=coder
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

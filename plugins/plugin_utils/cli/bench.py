@@ -15,7 +15,18 @@ from ...module_utils.schema.args import amount
 from ..summary import table
 from .probe import KEY_VARIABLE, add_server_options, read_key, seconds
 
-HELP = "measure how fast a vLLM server reads and writes"
+HELP = "Measure how fast any vLLM server reads prompts and writes answers."
+DETAILS = """
+  vllm-fleet bench spark01:8000 --depth 512,4K,32K --concurrency 1,4
+
+Each figure is the median of the rounds, with their standard deviation. `ttft` is the seconds to the first token.
+`prefill` is all prompt tokens over the time until every request has its first token. `decode` is one request's tokens
+a second after its first chunk. `throughput` is all output tokens over the whole round. `acceptance` and `preemptions`
+come from /metrics.
+
+--json prints `{url, time, model, points, notes}`. `is_disturbed` says whether others used the server meanwhile, and
+is null where nobody can tell. There can be 64 pairs of depth and concurrency, each of up to 8M tokens in all.
+"""
 
 DEFAULT = Load()
 
@@ -28,11 +39,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("concurrency", "requests at once, such as 1,4,16", DEFAULT.concurrencies),
     ):
         add(f"--{name}", action="extend", type=_numbers, metavar="LIST", help=_help(name, meaning, default[0]))
-    for name, meaning in (("rounds", "for each depth and concurrency"), ("output_tokens", "in an answer, at most")):
+    for name, meaning in (
+        ("rounds", "rounds for each depth and concurrency"),
+        ("output_tokens", "most tokens in an answer"),
+    ):
         usual, flag = getattr(DEFAULT, name), name.replace("_", "-")
         add(f"--{flag}", type=_number, default=usual, metavar="N", help=_help(name, meaning, usual))
-    add("--model", default="", metavar="NAME", help="the name to ask for (default: the first that it lists)")
-    add("--timeout", type=seconds, default=120, metavar="SECONDS", help="for any progress (default: 120)")
+    add("--model", default="", metavar="NAME", help="the model to measure (default: the first)")
+    add(
+        "--timeout",
+        type=seconds,
+        default=120,
+        metavar="SECONDS",
+        help="how long to wait for any progress (default: 120)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -28,16 +28,23 @@ from .nodes import Nodes
 from .versions import Deployed
 
 HELP = "Find the first build of vLLM with which a service fails, answers worse or is slower."
+DETAILS = """
+  vllm-fleet bisect coder --good 0.33.0 --bad 0.36.0
+
+For a wheel or source runtime it tries vLLM's published wheels, of releases or of single commits. For an image it
+tries tags of one series, with your additions. A build that is not published or shows another fault is skipped, and
+each is deleted after its trial. It ends with a report for vLLM's tracker, without secrets, hosts and paths.
+"""
 REPOSITORY = "https://github.com/vllm-project/vllm.git"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("service", metavar="SERVICE")
+    parser.add_argument("service", metavar="SERVICE", help="the service that got worse")
     parser.add_argument("--good", required=True, metavar="A", help="a version, an image's tag or a commit that works")
-    parser.add_argument("--bad", required=True, metavar="B", help="a later one that does not")
+    parser.add_argument("--bad", required=True, metavar="B", help="a later one that does not work")
     versions.add_arguments(parser)
-    parser.add_argument("--commits", action="store_true", help="try the commits' wheels between two releases")
-    parser.add_argument("--repo", default=REPOSITORY, metavar="URL", help="a clone or a mirror that lists the commits")
+    parser.add_argument("--commits", action="store_true", help="try single commits, in place of releases")
+    parser.add_argument("--repo", default=REPOSITORY, metavar="URL", help="a clone or mirror of vLLM, to list commits")
     parser.add_argument(
         "--wheels", default="", metavar="URL", help="the index of a commit's wheels, with {commit} in it"
     )

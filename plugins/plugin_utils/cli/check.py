@@ -13,13 +13,20 @@ from .findings import of_hosts, unread_files
 from .options import add_inventory_options, open_inventory
 from .preview import Preview
 
-HELP = "Find the mistakes in an inventory, without a node."
+HELP = "Find mistakes, outdated flags and models that will not fit, without reaching a node."
+DETAILS = """
+It exits with 1 on an error, which is something that certainly fails. A service gets only warnings if it is stopped,
+has `check: warn`, or has already worked as it stands.
+
+--json prints `{ok, hosts: {HOST: [SERVICE]}, findings: [{level, host, key, message}], memory: {HOST: {SERVICE: {fits,
+summary, ...}}}}`.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_inventory_options(parser)
-    parser.add_argument("--json", action="store_true", help="print {ok, hosts, findings, memory}")
-    parser.add_argument("--offline", action="store_true", help="never ask the hub about a model")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--offline", action="store_true", help="never ask Hugging Face about a model")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -15,6 +15,12 @@ from ..summary.clients.access import Access
 from . import options
 
 HELP = "Print the settings for curl, OpenAI clients, Claude Code, opencode and Open WebUI."
+DETAILS = """
+  eval "$(vllm-fleet clients --only openai)"
+
+No key is printed. The settings read an automatic key from its file, and a key of your own from the variable
+VLLM_FLEET_KEY.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "host_or_service", nargs="?", metavar="HOST|SERVICE", help="by default the gateway, or the only service"
     )
-    parser.add_argument("--only", choices=list(settings.FORMS), help="print just that, ready for eval or a file")
-    parser.add_argument("--model", metavar="NAME", help="only this one of its models")
+    parser.add_argument("--only", choices=list(settings.FORMS), help="print one client's settings, for eval or a file")
+    parser.add_argument("--model", metavar="NAME", help="the model to use, if the server has several")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -13,7 +13,14 @@ from ...module_utils.common.errors import FleetError
 if TYPE_CHECKING:
     from ..inventory.loader import Inventory
 
-HELP = 'Print the script that completes commands, hosts and services: eval "$(vllm-fleet completion bash)".'
+HELP = "Print the script that completes commands, hosts and services in a shell."
+DETAILS = """
+  eval "$(vllm-fleet completion bash)"   # in ~/.bashrc
+  eval "$(vllm-fleet completion zsh)"    # in ~/.zshrc, after compinit
+  vllm-fleet completion fish | source    # in config.fish
+
+Completion opens no vault and runs no inventory script or template.
+"""
 Names = Callable[[list[str]], Iterator[str]]  # from an inventory's sources
 # Whatever else Ansible would do to read an inventory can run a program, ask for a password or use the network.
 ONLY_PLAIN_FILES = {
@@ -25,7 +32,7 @@ ONLY_PLAIN_FILES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="your shell")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -21,12 +21,12 @@ from .nodes import Nodes, explained
 from .options import add_node_options
 
 T = TypeVar("T")
-INTERRUPTED = "What has begun goes on by itself on the node. vllm-fleet status shows it."
+INTERRUPTED = "The node finishes this by itself. To follow it: vllm-fleet status"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_node_options(parser)
-    parser.add_argument("service")
+    parser.add_argument("service", metavar="SERVICE", help="its name, as status shows it")
 
 
 def run(verb: Verb, arguments: argparse.Namespace) -> int:

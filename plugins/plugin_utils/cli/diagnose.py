@@ -22,7 +22,16 @@ from ...module_utils.client.logs.diagnosis import LogReader
 from ...module_utils.client.logs.lines import PROMPT
 from ...module_utils.common.errors import FleetError
 
-HELP = "Name the cause of a failed start or build in a log, and its fix."
+HELP = "Name the cause of a failed start or build in any log, and its fix."
+DETAILS = """
+  journalctl -u vllm | vllm-fleet diagnose
+
+It reads logs of any size, also gzipped, and with the prefixes of journalctl, dmesg, Docker, kubectl or Ray. Beyond 1
+MB it judges the end, and up to twelve stretches in which an error or a start shows. The first root cause counts.
+Warnings, prompts and errors that the server survived do not.
+
+It exits with 0 whatever the cause, and with 1 if it cannot read the log.
+"""
 KERNEL_SECONDS = 3600
 
 

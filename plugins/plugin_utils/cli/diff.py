@@ -14,14 +14,14 @@ from ..summary import table
 from . import locks
 from .options import add_inventory_options, open_inventory
 
-HELP = "Show how two nodes' locks differ, first what affects speed."
+HELP = "Show how two nodes' locks differ, starting with what affects speed."
 WIDEST = 48
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_inventory_options(parser)
-    parser.add_argument("first", metavar="A")
-    parser.add_argument("second", metavar="B")
+    parser.add_argument("first", metavar="A", help="a host")
+    parser.add_argument("second", metavar="B", help="the host to compare it with")
     parser.add_argument("--json", action="store_true", help="print a list of {key, first, second, bears_on_speed}")
 
 
@@ -48,7 +48,7 @@ def _lock_of(inventory: Inventory, host: str) -> lock.Lock:
     inventory.require(host)
     found = locks.read(host, inventory)
     if not found:
-        raise FleetError(f"{host} has no lock yet. Run site.yml on it first.")
+        raise FleetError(f"{host} has no lock yet. Run `vllm-fleet apply -l {host}` first.")
     return found
 
 

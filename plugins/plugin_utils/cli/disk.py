@@ -17,13 +17,19 @@ from .changing import answers
 from .nodes import Nodes
 from .options import add_node_options
 
-HELP = "Show what takes space on each node, and what holds it."
+HELP = "Show what takes disk space on each node, and which service uses it."
+DETAILS = """
+It lists the weights, images, environments and caches that vllm-fleet made, not your own model folders or Hugging Face
+cache. Hard-linked files count once, and images that share layers each count in full.
+
+--json prints `{HOST: {model_dir, space, items}}`, with sizes in bytes.
+"""
 SMALL = 10_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_node_options(parser)
-    parser.add_argument("--json", action="store_true", help="print {HOST: {space, items}}, with sizes in bytes")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -16,13 +16,16 @@ from .changing import answers
 from .nodes import Nodes
 from .options import add_node_options
 
-HELP = "List a node's verified states: when each was made, what changed, and whether its files are still there."
+HELP = "List each node's last ten verified states, and what changed in each."
+DETAILS = """
+--json prints `{HOST: [{number, time, current, changes, services, missing}]}`, oldest first.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("service", nargs="?", default="", metavar="SERVICE", help="only this service's changes")
     add_node_options(parser)
-    parser.add_argument("--json", action="store_true", help="print {HOST: [{number, time, changes, missing, ...}]}")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -15,7 +15,20 @@ from ..inventory import user_files
 from . import pastes
 from .runtime_option import runtime_of
 
-HELP = "Turn a pasted launch into inventory: a command, a script, a Compose file, a unit or a recipe."
+HELP = "Turn a pasted command, script, Compose file, unit or recipe into inventory."
+DETAILS = """
+  vllm-fleet import post.txt --into inventory/host_vars/spark01.yml
+
+The text must be UTF-8, and is never run. Notes go to standard error. It exits with 1 if it finds no launch, and with
+3 if it had to leave out a launch or something that a server needs.
+
+--into only inserts text, so comments, anchors and vaulted values stay. A service that the file has already is not
+added again, and a name that is taken gets a number.
+
+--json prints a list of `{model, image, args, env, name, service, notes, secrets}`. `args` has flags by their long
+names, with `--no-x` as `"x": false`. `env` is what the server would get from the paste, without secrets. `service` is
+the inventory's entry.
+"""
 HIDES = "Changed: the file now has vllm_services, which hides any that a group gives this host."
 NOT_COPIED = "Not given: the files in .files that it names. Import with --into, which copies them there."
 INCOMPLETE = 3
@@ -23,17 +36,19 @@ INCOMPLETE = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", nargs="?", default="-", help="a file, its git address, or @CATALOGUE/NAME; by default, standard input"
+        "file", nargs="?", default="-", help="a file, a git URL or @CATALOGUE/NAME; by default, standard input"
     )
     parser.add_argument("--into", type=Path, metavar="FILE", help="add the services to this file in host_vars")
     parser.add_argument("--name", default="", help="the service's name; further ones get a number")
     parser.add_argument(
-        "--runtime", help="where the paste names none: a name from vllm_runtimes, an image, or vllm==VERSION"
+        "--runtime", help="the runtime, if the paste names none: a name from vllm_runtimes, an image, or vllm==VERSION"
     )
-    parser.add_argument("--hardware", metavar="NAME", help='for one of vLLM\'s own recipes, as in "2x RTX 5090"')
+    parser.add_argument(
+        "--hardware", metavar="NAME", help='the GPUs, for one of vLLM\'s own recipes, as in "2x RTX 5090"'
+    )
     pastes.add_arguments(parser)
-    parser.add_argument("-y", "--yes", action="store_true", help="agree to the recipe's mods without a question")
-    parser.add_argument("--json", action="store_true", help="print a list of {model, image, args, env, ...}")
+    parser.add_argument("-y", "--yes", action="store_true", help="accept the recipe's mods without asking")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:

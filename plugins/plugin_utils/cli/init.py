@@ -8,7 +8,10 @@ from pathlib import Path
 
 from ...module_utils.common.errors import FleetError
 
-HELP = "Start an inventory of your own in a folder."
+HELP = "Start an inventory in a folder, with an ansible.cfg and a site.yml."
+DETAILS = """
+If one of the files exists, it writes nothing.
+"""
 STARTER = Path(__file__).parent.parent / "starter"
 SUFFIX = ".in"  # keeps linters and Ansible from taking the templates for this collection's own files
 

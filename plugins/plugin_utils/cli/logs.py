@@ -16,6 +16,10 @@ from .nodes import Nodes, explained
 from .options import add_node_options
 
 HELP = "Print a service's log, or follow it."
+DETAILS = """
+Keys and secret variables are masked. The log covers all starts, failed ones too. With replicas or ranks, each line
+begins with its host. Under supervisord, -n reaches back 4 MiB at most.
+"""
 MOST_LINES = 100_000
 MOST_FAILURES = 3  # in a row
 WAIT_SECONDS = 10  # on the node, for new lines
@@ -24,12 +28,10 @@ PAUSE_SECONDS = 0.5  # each call costs the node a new process
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_node_options(parser)
-    parser.add_argument("service")
+    parser.add_argument("service", metavar="SERVICE", help="its name, as status shows it")
+    parser.add_argument("-f", "--follow", action="store_true", help="keep printing until Ctrl-C, also across restarts")
     parser.add_argument(
-        "-f", "--follow", action="store_true", help="go on printing, also across restarts, until Ctrl-C"
-    )
-    parser.add_argument(
-        "-n", "--lines", type=_lines, default=100, metavar="N", help="begin with the last N lines (100)"
+        "-n", "--lines", type=_lines, default=100, metavar="N", help="begin with the last N lines (default: 100)"
     )
 
 
@@ -61,7 +63,7 @@ def _show(host: Host, service: str, lines: int, follows: bool, names_host: bool)
             if end is None and not (follows and names_host):
                 raise
             if not is_lost:  # as in a reboot
-                host.warn("It cannot be reached. Its log goes on once it can.")
+                host.warn("The host is unreachable. The log continues when it is back.")
             is_lost = True
             time.sleep(POLL_SECONDS)
             continue

@@ -1,4 +1,7 @@
-"""The frame of the command. Each subcommand is a module with HELP, add_arguments(parser) and run(arguments)."""
+"""The frame of the command. Each subcommand is a module with HELP, add_arguments(parser) and run(arguments).
+
+Its DETAILS, if any, end its --help and its part of the manual. A paragraph that is indented is an example.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ import importlib
 import importlib.metadata
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
 
 from ...module_utils.common.errors import FleetError, explain
@@ -72,20 +76,44 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser(words: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="vllm-fleet", description="Serve models with vLLM on your own machines. Begin with: vllm-fleet serve MODEL"
+        prog="vllm-fleet",
+        description="Serve models with vLLM on your own machines. Begin with: vllm-fleet serve MODEL",
+        epilog="For a command's options and examples: vllm-fleet COMMAND --help",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {_version()}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
         # A command pays only for its own imports. The overview needs them all.
         if words[:1] not in ([name], ["-h"], ["--help"]):
             commands.add_parser(name)
             continue
         module = importlib.import_module(f".{name}", __package__)
-        command = commands.add_parser(name, help=module.HELP, description=module.HELP)
+        command = commands.add_parser(name, help=module.HELP, formatter_class=argparse.RawDescriptionHelpFormatter)
         command.set_defaults(run=module.run)
         module.add_arguments(command)
+        command.usage = _usage(command)
+        command.description = _wrapped(module.HELP)
+        command.epilog = _wrapped(getattr(module, "DETAILS", "") + (f"\n{command.epilog}" if command.epilog else ""))
     return parser
+
+
+def _usage(command: argparse.ArgumentParser) -> str:
+    """argparse's own spells out every option, which buries the arguments that one has to give."""
+    words = ["%(prog)s", "[OPTIONS]"]
+    for action in command._actions:
+        name = str(action.metavar or "|".join(action.choices or [action.dest.upper()]))
+        if not action.option_strings:
+            words.append(name if action.required else f"[{name}]")
+        elif action.required:
+            words.append(f"{action.option_strings[-1]} {name}")
+    return " ".join(words)
+
+
+def _wrapped(text: str) -> str:
+    paragraphs = text.strip("\n").split("\n\n")
+    return "\n\n".join(
+        part if part[:1] == " " else textwrap.fill(part, 79, break_on_hyphens=False) for part in paragraphs
+    )
 
 
 def _version() -> str:

@@ -18,16 +18,30 @@ from ..monitoring.prometheus import alert_rules
 from . import options
 from .options import add_inventory_options, open_inventory
 
-HELP = "Write scrape targets and alert rules for Prometheus, and print the lines for prometheus.yml."
+HELP = "Write scrape targets and alert rules for Prometheus."
+DETAILS = """
+It writes servers.json, hosts.json and rules.yml, and prints the lines to add to prometheus.yml. The jobs are
+`vllm-fleet`, with the labels `host`, `service` and `role`, and `vllm-fleet-hosts` for node_exporter. The files hold
+no secret. A server's TLS certificate is not verified unless you change `tls_config`.
+"""
 HEADER = "# Written by vllm-fleet monitoring.\n"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_inventory_options(parser)
     parser.add_argument("folder", type=Path, help="where the three files go")
-    parser.add_argument("--on", default="", metavar="HOST", help="the node that Prometheus runs on, if it is one")
-    parser.add_argument("--start-minutes", type=int, default=20, metavar="N", help="how long a start may take (20)")
-    parser.add_argument("--exporter-port", type=int, default=9100, metavar="N", help="node_exporter's port (9100)")
+    parser.add_argument(
+        "--on",
+        default="",
+        metavar="HOST",
+        help="the node that Prometheus runs on; its loopback services become targets",
+    )
+    parser.add_argument(
+        "--start-minutes", type=int, default=20, metavar="N", help="minutes until a server counts as down (default: 20)"
+    )
+    parser.add_argument(
+        "--exporter-port", type=int, default=9100, metavar="N", help="node_exporter's port (default: 9100)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

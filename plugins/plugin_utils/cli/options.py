@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...module_utils.common.errors import FleetError
 from ...module_utils.schema.validator import KeyPath, errors_in
@@ -13,32 +13,36 @@ from ..inventory.hosts import describe_host, plain_variables, serves
 from ..inventory.loader import Inventory
 from . import own_inventory, passwords
 
+SHARED = "options as in ansible-playbook"
 
-def add_inventory_options(parser: argparse.ArgumentParser) -> None:
+
+def add_inventory_options(parser: argparse.ArgumentParser) -> Callable[..., argparse.Action]:
+    """Returns what adds a further option to their part of --help."""
+    add = parser.add_argument_group(SHARED).add_argument
+
     def repeatable(*names: str, metavar: str, meaning: str) -> None:
-        parser.add_argument(*names, action="append", default=[], metavar=metavar, help=f"{meaning}; may be repeated")
+        add(*names, action="append", default=[], metavar=metavar, help=f"{meaning}; may be repeated")
 
-    repeatable("-i", "--inventory", metavar="PATH", meaning="an inventory, by default the one in ansible.cfg")
+    repeatable("-i", "--inventory", metavar="PATH", meaning="an inventory, by default ansible.cfg's or this machine's")
     repeatable("-e", "--extra-vars", metavar="VARS", meaning="variables as NAME=VALUE, YAML or @FILE")
     repeatable("--vault-id", metavar="ID", meaning="a vault identity")
     repeatable("--vault-password-file", "--vault-pass-file", metavar="FILE", meaning="a file with a vault's password")
-    parser.add_argument(
-        "-J", "--ask-vault-pass", "--ask-vault-password", action="store_true", help="ask for the vault's password"
-    )
+    add("-J", "--ask-vault-pass", "--ask-vault-password", action="store_true", help="ask for the vault's password")
+    return add
 
 
 def add_node_options(parser: argparse.ArgumentParser) -> None:
     """For a subcommand that reaches nodes."""
-    add_inventory_options(parser)
-    parser.add_argument("-l", "--limit", metavar="HOST", default="", help="only this host, or a pattern of hosts")
-    parser.add_argument("-K", "--ask-become-pass", action="store_true", help="ask for sudo's password")
-    parser.add_argument("-v", "--verbose", action="count", default=0, help="Ansible's own output; may be repeated")
+    add = add_inventory_options(parser)
+    add("-l", "--limit", metavar="HOST", default="", help="only this host, or a pattern of hosts")
+    add("-K", "--ask-become-pass", action="store_true", help="ask for sudo's password")
+    add("-v", "--verbose", action="count", default=0, help="show Ansible's own output; may be repeated")
 
 
 def add_vllm_flags(parser: argparse.ArgumentParser) -> None:
     # With nargs="*", argparse would take none at once and then refuse those after an option.
-    words = parser.add_argument("flags", nargs="+", default=[], metavar="-- FLAG", help="vLLM's flags, which are kept")
-    words.required = False
+    meaning = "flags of vllm serve, which override the suggested ones"
+    parser.add_argument("flags", nargs="+", default=[], metavar="-- FLAGS", help=meaning).required = False
 
 
 def open_inventory(arguments: argparse.Namespace) -> Inventory:

@@ -23,6 +23,11 @@ from .nodes import Nodes
 from .options import add_node_options
 
 HELP = "List newer runtimes and model revisions, with the flags that they would break."
+DETAILS = """
+It changes nothing. The node asks, with its own mirrors and logins. Newer is the latest release for a version or a git
+tag, the latest tag of the same form for an image, and another digest or commit for `latest`, `nightly`, a branch or a
+model. A file, a folder, a digest or a local image is `fixed`. It exits with 1 if something could not be looked up.
+"""
 Entry = dict[str, Any]
 
 
@@ -88,9 +93,9 @@ def _lines(every: list[Entry], is_whole: bool) -> Iterator[str]:
         yield f"To try one, and keep it if it is no worse: vllm-fleet upgrade {newer['service']} -l {newer['host']}"
     elif is_whole and every:
         yield "All is current" + (
-            ", but for what is fixed." if any(item["status"] == "fixed" for item in every) else "."
+            ", apart from what is fixed." if any(item["status"] == "fixed" for item in every) else "."
         )
     elif is_whole:
         yield "No service has pins yet."
     if not is_whole:
-        yield "Not everything could be asked, so there may be more."
+        yield "Some lookups failed, so there may be more updates."

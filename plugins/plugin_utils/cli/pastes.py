@@ -20,8 +20,8 @@ from ..importer.repair import damage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--nodes", default="", metavar="HEAD,HOST", help="for a recipe that spans several hosts")
-    parser.add_argument("--folder", default="", help="on the node, where a paste's relative paths start")
+    parser.add_argument("--nodes", default="", metavar="HEAD,HOST", help="the hosts for a recipe that spans several")
+    parser.add_argument("--folder", default="", help="the folder on the node where a paste's relative paths start")
 
 
 def is_one(name: str) -> bool:

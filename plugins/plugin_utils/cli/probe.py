@@ -17,7 +17,14 @@ from ...module_utils.common.errors import FleetError
 from ...module_utils.common.text import decode_exactly
 from ...module_utils.schema.args import amount
 
-HELP = "verify a vLLM server with real requests"
+HELP = "Verify any vLLM server with real requests."
+DETAILS = """
+  vllm-fleet probe spark01:18080 --model coder --context 256K --tools
+
+It exits with 1 if a check fails. --json prints `{url, ok, verdict, checks, sampling}`. A bare host means port 8000.
+32K is 32768, and 32k is 32000. It uses no proxy, follows no redirect and has no client certificate. To trust a
+private certificate authority, set SSL_CERT_FILE.
+"""
 
 KEY_VARIABLE = "VLLM_API_KEY"
 
@@ -25,20 +32,39 @@ KEY_VARIABLE = "VLLM_API_KEY"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     switch = argparse.BooleanOptionalAction
     add_server_options(parser)
-    parser.add_argument("--model", action="append", default=[], metavar="NAME", help="a name that it must serve")
-    parser.add_argument("--context", type=_context, default=0, metavar="TOKENS", help="its context length, such as 32K")
-    parser.add_argument("--tools", action=switch, help="it must take tool calls (default: find out)")
-    parser.add_argument("--reasoning", action=switch, help="it must split off reasoning (default: find out)")
     parser.add_argument(
-        "--skip", action="extend", type=_checks, default=[], metavar="CHECKS", help=f"any of {','.join(CHECK_NAMES)}"
+        "--model", action="append", default=[], metavar="NAME", help="a model name that the server must list"
     )
-    parser.add_argument("--timeout", type=seconds, default=300, metavar="SECONDS", help="for a request (default: 300)")
+    parser.add_argument(
+        "--context",
+        type=_context,
+        default=0,
+        metavar="TOKENS",
+        help="the context length that it must have, such as 32K",
+    )
+    parser.add_argument("--tools", action=switch, help="require or skip tool calls (default: detect)")
+    parser.add_argument("--reasoning", action=switch, help="require or skip separate reasoning (default: detect)")
+    parser.add_argument(
+        "--skip",
+        action="extend",
+        type=_checks,
+        default=[],
+        metavar="CHECKS",
+        help=f"checks to leave out, with commas between them: {', '.join(CHECK_NAMES)}",
+    )
+    parser.add_argument(
+        "--timeout",
+        type=seconds,
+        default=300,
+        metavar="SECONDS",
+        help="how long a request may wait on an idle server (default: 300)",
+    )
 
 
 def add_server_options(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False
     parser.epilog = f"The API key comes from {KEY_VARIABLE} or from --key-file, never from the command line."
-    parser.add_argument("url", metavar="URL", help="such as spark01:8000 or https://llm.example.org/v1")
+    parser.add_argument("url", metavar="URL", help="the server, such as spark01:8000 or https://llm.example.org/v1")
     parser.add_argument("--key-file", type=Path, metavar="FILE", help="a file that holds the API key")
     parser.add_argument("--insecure", action="store_true", help="accept any TLS certificate")
     parser.add_argument("--json", action="store_true", help="print JSON")

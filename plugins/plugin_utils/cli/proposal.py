@@ -43,7 +43,7 @@ from .runtime_option import runtime_of
 from .suggest import SECRET_FLAGS, as_comments
 
 BESIDE_OTHERS = (
-    "With --name SERVICE, it takes that service's place. `vllm-fleet try` borrows the others' memory. "
+    "To replace a service, pass --name SERVICE. `vllm-fleet try` stops the others for a while. "
     "With --on-demand for each of them, they take turns."
 )
 
@@ -92,7 +92,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
         metavar="MODEL|FILE",
-        help="a hub repository, its page or a folder; or a recipe's file, git address or @CATALOGUE/NAME (- for stdin)",
+        help="a Hugging Face model or a folder; or a paste or recipe, as a file, a git URL, @CATALOGUE/NAME or -",
     )
     add_vllm_flags(parser)
     parser.add_argument("--name", default="", help="the service's name; by default the model's")
@@ -168,7 +168,7 @@ def make(arguments: argparse.Namespace, nodes: Nodes, is_trial: bool = False, is
 
 def _only(hosts: list[str]) -> str:
     if len(hosts) > 1:
-        raise FleetError(f"That could be on {listed(hosts)}. Name one of them, as in -l {hosts[0]}.")
+        raise FleetError(f"The inventory has several hosts: {listed(hosts)}. Name one of them, as in -l {hosts[0]}.")
     return hosts[0]
 
 

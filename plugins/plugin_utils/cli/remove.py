@@ -20,7 +20,14 @@ from .changing import answers, is_confirmed, run_with
 from .nodes import Nodes
 from .options import add_node_options
 
-HELP = "Take one service out of the inventory and off its node, or delete a model's weights."
+HELP = "Remove a service from its node and the inventory, or delete a model's weights."
+DETAILS = """
+  vllm-fleet remove coder --delete-weights
+  vllm-fleet remove Qwen/Qwen3-8B --delete-weights
+
+Your other edits of the inventory are not applied, and no other server restarts. --delete-weights spares what another
+service or `vllm_models` uses. With a model's name, it exits with 1 if there was nothing to delete.
+"""
 
 
 @dataclass(frozen=True)
@@ -33,10 +40,10 @@ class _Seen:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("service", metavar="SERVICE", help="or, with --delete-weights, a model's name on the hub")
+    parser.add_argument("service", metavar="SERVICE", help="a service; with --delete-weights, also a model's name")
     add_node_options(parser)
     parser.add_argument(
-        "--delete-weights", action="store_true", help="delete them now, unless something else uses them"
+        "--delete-weights", action="store_true", help="also delete the weights, unless something else uses them"
     )
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
@@ -44,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     nodes, name = Nodes(arguments), arguments.service
     if "/" in name and not arguments.delete_weights:
-        raise FleetError(f"{name} is no service's name. To delete that model's weights, pass --delete-weights.")
+        raise FleetError(f"{name} is not a service's name. To delete that model's weights, pass --delete-weights.")
     has_service = any(name in nodes.services(host) for host in nodes.serving)
     hosts = nodes.hosts_of(name) if has_service or not arguments.delete_weights else nodes.hosts
     seen = answers(nodes.each(hosts, lambda host: _look(host, name, arguments.delete_weights)))

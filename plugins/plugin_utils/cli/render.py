@@ -32,11 +32,14 @@ from . import locks
 from .options import add_inventory_options, open_inventory
 
 HELP = "Show what would run on a host: each service's arguments, environment and unit."
+DETAILS = """
+It shows no secrets, and not the variables for caches and compile jobs that the launcher adds at each start.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_inventory_options(parser)
-    parser.add_argument("host")
+    parser.add_argument("host", metavar="HOST", help="a host of the inventory")
     parser.add_argument("--json", action="store_true", help="print {SERVICE: {argv, env, unit}}")
 
 

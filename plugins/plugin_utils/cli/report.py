@@ -24,7 +24,13 @@ from .findings import of_hosts
 from .options import add_inventory_options, open_inventory
 from .preview import Preview
 
-HELP = "Write a page about the fleet, or a summary of one node for a forum."
+HELP = "Write an HTML page about the fleet, or a summary of one node for a forum."
+DETAILS = """
+It reads only the inventory's folder. The page masks secrets, but names hosts, addresses and paths.
+
+--markdown also takes out addresses, the inventory's hosts and users, GPU UUIDs, folders, and every value that is not
+a tuning setting. The names of services, models and images stay. Read it before you post it.
+"""
 DEFAULT_PAGE = "report.html"
 CONNECTION = ("ansible_host", "ansible_user", "ansible_become_user")
 
@@ -98,7 +104,7 @@ def redacted(host: str, inventory: Inventory) -> tuple[ReportedNode, privacy.Red
     if why := node.damage.get("lock") or node.damage.get("measurements"):
         raise FleetError(why)
     if not node.lock:
-        raise FleetError(f"{host} has no lock yet. Run site.yml on it first.")
+        raise FleetError(f"{host} has no lock yet. Run `vllm-fleet apply -l {host}` first.")
     if errors := errors_in(node.findings):
         raise FleetError(f"{errors[0]} Until that is fixed, its secrets are unknown, so they could not be kept out.")
     return node, privacy.Redactor([*node.secrets, *forum.hidden_values(node)], _private_names(node, inventory))

@@ -23,7 +23,20 @@ from .changing import answers, run_with
 from .nodes import Nodes
 from .options import add_node_options
 
-HELP = "Go back to an earlier verified state, and edit the inventory so that it lasts."
+HELP = "Go back to an earlier verified state, and edit the inventory to match."
+DETAILS = """
+  vllm-fleet rollback                     # the fleet's latest change
+  vllm-fleet rollback -l spark01          # this host's latest change
+  vllm-fleet rollback coder               # this service's latest change
+  vllm-fleet rollback --to 2 -l spark01   # a state from `history`
+
+It edits only the keys that changed. A service that was added gets `state: stopped`, and one that was removed is
+written anew, without its comments. If the inventory cannot be edited, it changes nothing and prints the edit.
+
+API keys, secret variables, the driver and `vllm_gateway` do not go back, and neither does a model folder that you
+changed in place. Each node counts its own states, so --to takes several hosts only if the number is the same change
+on all.
+"""
 NODE_ONLY = "To roll back now and leave the inventory as it is, pass --node-only."
 
 
@@ -31,14 +44,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("service", nargs="?", default="", metavar="SERVICE", help="only this service; the others stay")
     add_node_options(parser)
     parser.add_argument("--to", type=int, metavar="N", help="a state from `history`; by default, undo the last change")
-    parser.add_argument("--node-only", action="store_true", help="edit nothing, so that `apply` goes forward again")
+    parser.add_argument(
+        "--node-only", action="store_true", help="do not edit the inventory, so that `apply` undoes the rollback"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.to is not None and arguments.to < 1:
         raise FleetError("--to should be the number of a state, as `vllm-fleet history` lists them.")
     if arguments.service and not NAME.fits(arguments.service):
-        raise FleetError(f"{quoted(arguments.service)} is no service's name. `vllm-fleet history` lists them.")
+        raise FleetError(f"{quoted(arguments.service)} is not a service's name. `vllm-fleet history` lists them.")
     choice = Choice(arguments.service, arguments.to or 0)
 
     def play() -> int:
@@ -79,7 +94,7 @@ def _edit(inventory: Inventory, going: dict[str, Survey]) -> editing.Edit:
     if by_hand := [*by_hand, *(line for host in going for line in _followed(inventory, host, going))]:
         pastes = [f"{host}: {item.paste}" for host, item in going.items() if item.paste]
         lines = [line for line in by_hand if not any(line.partition(": ")[2] in text for text in pastes)]
-        headline = "This would not last, so nothing was changed. Do the following, and run the command again."
+        headline = "The next apply would undo this rollback, so nothing was changed. Do this, and run it again:"
         raise FleetError("\n".join([headline, *lines, *pastes, NODE_ONLY]))
     try:
         return editing.plan_hosts(inventory, _entries(inventory, going), then="run this command again")

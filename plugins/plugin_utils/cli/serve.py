@@ -19,6 +19,20 @@ from .nodes import Nodes
 from .proposal import Proposal
 
 HELP = "Serve a model: choose its settings, write them into the inventory, start it and verify it."
+DETAILS = """
+  vllm-fleet serve Qwen/Qwen3-8B -- --max-model-len 32K
+  vllm-fleet serve post.txt -l spark01
+
+Without an inventory, it makes one for this machine in ~/.config/vllm-fleet. If the port is in use and you named none,
+it takes the next free one.
+
+If the host already serves the model, that service keeps its settings, apart from the flags and the runtime that you
+give. If --name is a service with another model, that model is replaced, and the service keeps its address, key, TLS
+and CORS flags and served-model-name.
+
+If the run fails, the edit of the inventory is taken back. After Ctrl-C the node goes on, and `vllm-fleet apply`
+follows it to the end.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -20,9 +20,18 @@ from ..workflows.operate.status import HostStatus
 from .nodes import Nodes, explained
 from .options import add_node_options
 
-HELP = "Show each service's state, uptime, memory and load. Exits 1 if one should serve and does not."
+HELP = "Show each service's state, uptime, memory and load."
+DETAILS = """
+Exits with 0 if every host answers and every service is ready, idle, stopped or on trial, and otherwise with 1. MEMORY
+is what nvidia-smi shows for the server, or else its private RAM.
+
+--json prints `{ok, hosts: {HOST: {ok, reachable, error, jobs, services: {NAME: ...}}}}`. A service has `state`,
+`detail`, `url`, `model`, `pin`, `uptime_seconds`, `memory_bytes`, `gpu_memory_bytes`, `requests_running`,
+`requests_waiting`, `cache_usage` (0 to 1), `restarts` (each with `time` and `reason`) and `starts` (the last ten,
+each with `time` and its `seconds` by phase). What is not known is null.
+"""
 COLUMNS = ("host", "service", "state", "uptime", "memory", "load", "url", "model")
-NOT_DEPLOYED = "The inventory starts it, and the node has not. Run vllm-fleet apply."
+NOT_DEPLOYED = "It is in the inventory, but has not been deployed. Run vllm-fleet apply."
 MOST_INCIDENTS = 3
 
 

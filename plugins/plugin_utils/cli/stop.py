@@ -6,6 +6,10 @@ from functools import partial
 
 from . import control
 
-HELP = "Stop a service until start or the next apply, once its requests have finished. It also ends a trial."
+HELP = "Stop a service once its requests have finished, or end a trial."
+DETAILS = """
+It stays stopped, also through a reboot, until `vllm-fleet start` or the next `vllm-fleet apply`. To stop it for good,
+write `state: stopped` in the inventory. A name that several hosts have needs -l HOST or -l all.
+"""
 add_arguments = control.add_arguments
 run = partial(control.run, "stop")

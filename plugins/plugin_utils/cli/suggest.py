@@ -22,21 +22,32 @@ from . import own_inventory
 from .options import add_inventory_options, add_vllm_flags, open_inventory
 from .runtime_option import runtime_of
 
-HELP = "Suggest the whole service for a model, with a reason for each choice."
+HELP = "Print the service that `serve` would choose for a model, with a reason for each choice."
+DETAILS = """
+  vllm-fleet suggest Qwen/Qwen3.6-35B-A3B-FP8 --hardware "DGX Spark"
+
+It changes nothing and reaches no node. What it cannot know, it leaves out and says so. A model that does not fit
+still gets its service, with a line that starts with PROBLEM. It exits with 1 if the model cannot be found.
+
+--json prints `{name, service, reasons, download, speed, fits, variant, problems}`. `download` is in bytes, and null
+means not known.
+"""
 WIDTH = 118
 SECRET_FLAGS = ("api-key", "hf-token")
 LOCAL = ("local", "ansible.builtin.local")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a hub repository, the address of its page, or a folder")
+    parser.add_argument("model", metavar="MODEL", help="a Hugging Face model, its page's URL, or a folder")
     add_vllm_flags(parser)
-    parser.add_argument("--hardware", metavar="NAME", help='as in "DGX Spark" or "2x RTX 3090"; by default the host\'s')
+    parser.add_argument(
+        "--hardware", metavar="NAME", help='the GPUs, as in "DGX Spark" or "2x RTX 3090"; by default the host\'s'
+    )
     parser.add_argument("--runtime", metavar="RUNTIME", help="a name from vllm_runtimes, an image, or vllm==VERSION")
-    parser.add_argument("--offline", action="store_true", help="never ask the hub")
-    parser.add_argument("--json", action="store_true", help="print {service, reasons, ...}")
+    parser.add_argument("--offline", action="store_true", help="never ask Hugging Face")
+    parser.add_argument("--json", action="store_true", help="print JSON")
     add_inventory_options(parser)
-    parser.add_argument("-l", "--limit", metavar="HOST", default="", help="the host, beside whose services it must fit")
+    parser.add_argument("-l", "--limit", metavar="HOST", default="", help="fit it beside this host's services")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -48,7 +48,7 @@ def run(
                 return status
         nodes.call(host, partial(_attend, seconds=seconds), has_jobs=True)
     except KeyboardInterrupt:
-        print("\nEnding the trial. The node puts all back by itself, also after another Ctrl-C.", file=sys.stderr)
+        print("\nEnding the trial. The node restores its services, even after another Ctrl-C.", file=sys.stderr)
         if not nodes.call(host, partial(trial.end, name=name), has_jobs=True):
             print(NOT_BEGUN, file=sys.stderr)
             raise

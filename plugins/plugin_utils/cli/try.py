@@ -9,7 +9,16 @@ from ..config.trial import MOST_SECONDS, SECONDS
 from . import proposal, trial
 from .changing import is_confirmed
 
-HELP = "Serve a model until Ctrl-C or a time limit, without a change of the inventory."
+HELP = "Serve a model until Ctrl-C or a time limit, without changing the inventory."
+DETAILS = """
+  vllm-fleet try openai/gpt-oss-20b --for 20m
+
+Other services are stopped only if it needs their memory, and the node starts them again afterwards. A trial also ends
+when a server dies, at a reboot, or two minutes after this command is gone. Its open requests are cut off. The weights
+stay until `vllm-fleet remove MODEL --delete-weights`.
+
+A trial cannot span nodes, gets no requests from the gateway, and installs no driver or container toolkit.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_seconds,
         default=SECONDS,
         metavar="TIME",
-        help="as in 20m; by default 1h",
+        help="the time limit, as in 20m, up to 7d; by default 1h",
     )
 
 

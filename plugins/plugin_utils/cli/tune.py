@@ -27,14 +27,25 @@ from .nodes import Nodes
 from .options import add_node_options
 
 HELP = "Find faster settings for a service that answer no worse."
+DETAILS = """
+  vllm-fleet tune coder --for agent --budget 4h --apply
+
+The service is down while it is tuned. `chat` sends prose and code of 1,024 tokens, one request at a time, and `batch`
+sends 16 at once. `agent` sends code and a tool call of 2,048 tokens, and a context of 16,384. Answers have up to 256
+tokens, and a slow server gets down to an eighth of these sizes. `start` tries faster weight loaders.
+
+--prompts takes JSON lines of `{"prompt": ...}` or `{"messages": [...], "tools": [...]}`, a JSON list, an OpenAI batch
+file, or text with a prompt on each line or between lines of `---`. Eight prompts are used, or 32 for `batch`. Their
+text goes into no log or report, so a service with enable-log-requests is refused.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("service", metavar="SERVICE")
+    parser.add_argument("service", metavar="SERVICE", help="the service to tune")
     add_node_options(parser)
     parser.add_argument("--for", dest="goal", choices=tune.GOALS, required=True, help="what to make faster")
-    parser.add_argument("--budget", metavar="TIME", help=f"the longest that it is down (default: {tune.BUDGET})")
-    parser.add_argument("--prompts", metavar="FILE", type=Path, help="measure with your own, as JSON lines or text")
+    parser.add_argument("--budget", metavar="TIME", help=f"the longest downtime, up to 48h (default: {tune.BUDGET})")
+    parser.add_argument("--prompts", metavar="FILE", type=Path, help="measure with your own prompts")
     parser.add_argument("--apply", action="store_true", help="write the winner into the inventory, and apply that")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
@@ -78,7 +89,7 @@ def _announce(arguments: argparse.Namespace, nodes: Nodes, host: str) -> Service
     name, host_config = arguments.service, valid(*describe_host(host, nodes.inventory.variables))
     past, service = locks.of_host(host, host_config, nodes.inventory), host_config.services.get(name)
     if not (service and service.part.runs_vllm) or service.nodes:
-        raise FleetError(f"{name} is no vLLM server on one node, so it cannot be tuned.")
+        raise FleetError(f"Only a vLLM server on a single node can be tuned, and {name} is not one.")
     if not (past.own and name in planning.proven(host_config, past.pins, past.own.pins)):
         raise FleetError(f"{name} does not run on {host} as the inventory has it. Run `vllm-fleet apply` first.")
     gpus = chosen(past.own.observed.known_gpus, service.visible_gpus)

@@ -33,15 +33,29 @@ from .outdated import breaks
 from .versions import Deployed
 
 HELP = "Move a service to a newer runtime and model revision, if its checks, answers and speed are no worse."
+DETAILS = """
+  vllm-fleet upgrade coder
+  vllm-fleet upgrade coder.runtime --to 0.35.0
+
+It edits the version in the inventory. If other services share the runtime, this one gets a copy of it. It cannot edit
+a template or services that a group shares: use --judge-only, and make the edit yourself. A patch that does not apply,
+or a mod that fails, ends the upgrade before anything stops.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("service", metavar="SERVICE", help="or SERVICE.runtime, or SERVICE.model")
+    parser.add_argument(
+        "service", metavar="SERVICE", help="a service; SERVICE.runtime or SERVICE.model moves only that"
+    )
     versions.add_arguments(parser)
-    parser.add_argument("--to", default="", metavar="VERSION", help="this version, tag or ref of the runtime")
+    parser.add_argument(
+        "--to", default="", metavar="VERSION", help="the runtime's version, tag or ref (default: the newest)"
+    )
     parser.add_argument("--without", action="append", default=[], metavar="NAME", help="drop this patch or mod")
-    parser.add_argument("--accept-unknown", action="store_true", help="keep it even if something cannot be compared")
-    parser.add_argument("--judge-only", action="store_true", help="give the verdict, and keep nothing")
+    parser.add_argument(
+        "--accept-unknown", action="store_true", help="keep it even if answers or speed cannot be compared"
+    )
+    parser.add_argument("--judge-only", action="store_true", help="print the verdict, and keep nothing")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -143,7 +157,7 @@ def _report(own: Deployed, answer: Answer, accepts_unknown: bool) -> bool:
     if found.symptom:
         print(f"The new build {found.symptom}, so {name} keeps its pins. `vllm-fleet bisect` finds where that began.")
     elif found.unknown and not accepts_unknown:
-        print(f"Whether it is no worse is not known, so {name} keeps its pins. To take it, pass --accept-unknown.")
+        print(f"The builds could not be compared, so {name} keeps its pins. To upgrade, pass --accept-unknown.")
     else:
         print("It passes its checks, and " + ("nothing showed it to be worse." if found.unknown else "is no worse."))
         return True

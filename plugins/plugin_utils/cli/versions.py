@@ -38,8 +38,12 @@ class Deployed:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_node_options(parser)
-    parser.add_argument("--depth", default="512", metavar="TOKENS", help="of the prompts that measure speed, as in 32K")
-    parser.add_argument("--concurrency", type=int, default=1, metavar="N", help="requests at once in that measurement")
+    parser.add_argument(
+        "--depth", default="512", metavar="TOKENS", help="prompt length for measuring speed (default: 512)"
+    )
+    parser.add_argument(
+        "--concurrency", type=int, default=1, metavar="N", help="requests at once for measuring speed (default: 1)"
+    )
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
 
@@ -56,7 +60,7 @@ def deployed(nodes: Nodes, name: str) -> Deployed:
     past, service = locks.of_host(host, host_config, nodes.inventory), host_config.services.get(name)
     if service and (service.nodes or not service.part.runs_vllm):
         raise FleetError(
-            f"{name} is no vLLM server on one node. Move it with `vllm-fleet apply -e vllm_update={name}`."
+            f"{name} is not a vLLM server on a single node. Move it with `vllm-fleet apply -e vllm_update={name}`."
         )
     if service and not service.desired.is_deployed:
         raise FleetError(f"{name} is {service.state} in the inventory. Start it, and run `vllm-fleet apply` first.")
