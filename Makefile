@@ -22,7 +22,7 @@ QUESTION := {"messages": [{"role": "user", "content": "What is the weather in Pa
 	"tools": [{"type": "function", "function": {"name": "get_weather", "description": "Get the weather in a city", \
 	"parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}}}]}
 
-.PHONY: help demo demo-stop test test-foreground test-background lint sanity unit programs browser packaging upstream gpu scenario test-all all-checks demo-trixie bench
+.PHONY: help demo demo-stop test test-foreground test-background lint sanity unit programs browser packaging upstream gpu scenario test-all all-checks demo-trixie bench docs
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -61,7 +61,7 @@ unit: .venv/.dev ## The unit tests
 programs: .venv/.dev ## Our code with real uv, git, Ansible and the hub's client
 	$(PARALLEL) -m programs
 
-browser: .venv/.dev ## The report in Chromium
+browser: .venv/.dev ## The report and the manual in Chromium
 	.venv/bin/pytest tests/browser
 
 packaging: .venv/.dev ## Install the collection in each of its forms
@@ -70,7 +70,7 @@ packaging: .venv/.dev ## Install the collection in each of its forms
 upstream: .venv/.dev ## Hold our knowledge against releases of vLLM, torch and FlashInfer
 	.venv/bin/pytest tests/upstream
 
-gpu: .venv/.dev ## Test against this machine's own GPU; see docs/hardware.md
+gpu: .venv/.dev ## Test against this machine's own GPU; see docs/explanation/tested.md
 	.venv/bin/pytest -n0 tests/gpu
 
 scenario: ## One Molecule scenario, with its slow tests: make scenario S=NAME
@@ -88,6 +88,10 @@ all-checks:
 
 demo-trixie: .venv/.dev
 	.venv/bin/pytest tests/rig
+
+docs: .venv/.dev ## Write the manual's generated pages, and serve it on 127.0.0.1:8080
+	.venv/bin/python -m scripts.reference
+	.venv/bin/mkdocs serve --dev-addr 127.0.0.1:8080
 
 bench: .venv/.dev ## Measure what a run costs; one part alone: make bench PARTS=runs
 	.venv/bin/python -m tests.bench $(PARTS)

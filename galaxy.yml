@@ -1,7 +1,7 @@
 ---
 namespace: gpufleet
 name: vllm
-version: 0.1.0
+version: 0.2.0
 readme: README.md
 authors:
   - The vllm-fleet maintainers

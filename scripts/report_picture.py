@@ -21,7 +21,7 @@ body { padding-bottom: 10px; }
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("inventory")
-    parser.add_argument("picture", nargs="?", type=Path, default=Path(__file__).parents[1] / "docs/report.png")
+    parser.add_argument("picture", nargs="?", type=Path, default=Path(__file__).parents[1] / "docs/how-to/report.png")
     parser.add_argument("--whole", action="store_true", help="the whole page, not an excerpt")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -22,12 +22,25 @@ options:
     type: str
   build:
     description:
-      - A runtime's C(build), as in C(docs/images.md). Any other key is an error.
-      - To add to an image, give C(base), and any of C(packages), C(system_packages), C(files), C(patches) and
-        C(mods).
-      - For a Dockerfile, give C(context), or C(repo) with C(ref) or C(pull_request), and any of C(dockerfile),
-        C(target), C(args) and C(patches).
-      - A relative path starts at the inventory's folder, and without one at the current folder.
+      - An image for the node to build. A relative path starts at the inventory's folder, or without one at the current
+        folder.
+      - C(context) is a folder with a Dockerfile, on the controller or else on the node. Beside C(repo), it is a
+        subfolder.
+      - C(repo) is a git repository, with C(ref) or C(pull_request).
+      - C(dockerfile), C(target) and C(args) are as for C(docker build). C(args) go into the lock, so secrets are
+        refused.
+      - C(base), in place of a Dockerfile, is an image to add to. Its entrypoint, user and variables stay. The next five
+        are added in this order.
+      - C(system_packages) are for apt.
+      - C(packages) are for pip or uv. vLLM, torch, Triton, FlashInfer and NVIDIA's libraries keep their versions unless
+        you name them here.
+      - C(files) maps a path in the image, or C(vllm/PATH) within the installed vLLM, to a file on the controller.
+      - C(patches) apply to the repository, or to the vLLM in C(base). For C(base), their tests, docs, examples and
+        benchmarks are left out, and any other change outside C(vllm/) is an error.
+      - C(mods) are folders with a C(run.sh), each run once as root without a GPU, for an hour at most. As a mapping, a
+        mod has C(folder), and optionally C(at) for its place in the image, C(run) for a bash command, C(env), and
+        C(origin) as a note for the lock. By default it is placed in C(/workspace/mods/NAME), and C(WORKSPACE_DIR) names
+        the image's working folder.
     type: dict
   wait:
     description:

@@ -31,7 +31,9 @@ inspection:
   returned: success
   contains:
     hardware:
-      description: GPUs, their links, the driver, the CPU and the memory. See docs/facts.md.
+      description: GPUs, their links, the driver, the CPU and the memory, from nvidia-smi, /sys and /proc. Zero and
+        empty text mean unknown. C(driver.state) is C(working), C(missing), C(unloaded), C(mismatched), C(hanging) or
+        C(failing).
       type: dict
     observed:
       description: The part of that which a lock holds.

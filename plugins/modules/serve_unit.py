@@ -7,8 +7,9 @@ short_description: Serve a model with vLLM
 description:
   - Installs the runtime, downloads the model, renders a systemd unit (or a script for supervisord), starts it and
     proves it with real requests. If that fails, the server that ran before is restored. The node's other services stay.
-  - The options are the keys of an entry in C(vllm_services), which docs/services.md describes in full.
+  - The options are the keys of an entry in C(vllm_services).
   - Tags and version ranges are resolved once and kept in the node's journal. C(-e vllm_update=NAME) moves them forward.
+  - C(site.yml) refuses to stop a service that this module made. To hand it over, add it to C(vllm_services).
   - For drivers, a lock in git, copies from peers or a model across nodes, use the role C(gpufleet.vllm.serve).
 author: The vllm-fleet maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -19,74 +20,110 @@ options:
     description: The service. Its unit is C(vllm-fleet-NAME.service). Required without O(planned).
     type: str
   state:
-    description: V(started) by default. V(stopped) keeps the pins and the weights; V(absent) needs only O(name).
+    description: C(started) by default. C(on_demand) starts it at its first request. C(stopped) keeps its pins and
+      weights. C(absent) drops its pins, and needs no other key. A server that becomes on demand restarts.
     type: str
     choices: [started, on_demand, stopped, absent]
   idle:
-    description: With V(on_demand), the time without a request after which it stops, or V(never). V(30m) by default.
+    description: With C(on_demand), the time without a request after which it stops, such as C(90s) or C(2h). C(30m) by
+      default. With C(never), it stops only to make room.
     type: str
   max_wait:
-    description: With V(on_demand), how long a request may wait for it. V(1h) by default.
+    description: With C(on_demand), how long a request may wait for it. C(1h) by default.
     type: str
   sleep_level:
-    description: With V(on_demand), the level of vLLM's sleep mode by which it makes room. See docs/on-demand.md.
+    description: With C(on_demand), C(1) or C(2) makes it sleep to free the GPU, where it would otherwise stop.
     type: int
   private_port:
-    description: With V(on_demand), the server's own port on loopback. By default its name decides.
+    description: With C(on_demand), the server's own port on loopback. By default its name chooses one from 22000 to
+      31999.
     type: int
   runtime:
-    description: A mapping with one of C(image), C(wheel), C(source) and C(build), or a name from C(vllm_runtimes).
+    description: Required. A name from C(vllm_runtimes), or a mapping with one of C(image), C(wheel), C(source) and
+      C(build).
     type: raw
   model:
-    description: A hub repository, or a folder on the node.
+    description: Required. A Hugging Face repository, or a path on the node that starts with C(/) or C(~/).
     type: str
   revision:
-    description: The model's branch, tag or commit.
+    description: The model's branch, tag or commit. By default its main branch.
     type: str
   model_files:
-    description: Patterns of further files to download.
+    description: Patterns of files to download beyond those that vLLM needs, such as C(*.npz) or C(voices/).
     type: list
     elements: str
   args:
-    description: vLLM's own flags, as a mapping or as a command line. By default it listens on 127.0.0.1:8000.
+    description: The flags of C(vllm serve), as a mapping, a list of words or a command line. By default it listens on
+      127.0.0.1:8000.
     type: raw
   env:
-    description: The server's environment variables.
+    description: The server's environment variables, as a mapping or a list of C(NAME=value). C(true) becomes C(1), and
+      C(false) becomes C(0).
     type: raw
   secret_env:
-    description: Variables that stay out of the unit, diffs and logs.
+    description: Variables that stay out of the unit, the lock, diffs and logs.
     type: raw
   api_key:
-    description: The key that clients must send, or a list of keys.
+    description: The key that clients must send, or a list of keys. C(auto) makes one.
     type: raw
   allow_unauthenticated:
     description: Let other machines reach the server without a key.
     type: bool
   gpus:
-    description: V(all) by default, V(none), or indexes or UUIDs.
+    description: C(all) by default, C(none), or indexes or UUIDs, as in C(0), C("0,1") or C([0, 1]). Not together with
+      C(CUDA_VISIBLE_DEVICES).
     type: raw
   user:
-    description: The account that runs the server.
+    description: The account that runs the server, by default C(vllm_user). An image takes C(container.user) instead.
     type: str
   profiles:
-    description: Names from C(vllm_profiles). The other options override them.
+    description: Names from C(vllm_profiles), merged in order. The keys of the service override them.
     type: list
     elements: str
   container:
-    description: Options for an image's container, such as C(volumes).
+    description:
+      - Settings for an image's container.
+      - C(network) is C(host) by default, or C(bridge) with C(ports).
+      - C(ipc) is C(host) by default, or C(private) with C(shm_size).
+      - C(shm_size), C(memory) and C(memory_swap) take a size such as C(64g), and C(pids_limit) a number.
+      - C(user) is C(USER) or C(UID:GID) inside the container.
+      - C(volumes) are C(SOURCE:/TARGET[:ro]). A model's path under a target means the matching path under the source.
+      - C(ports) are further ports to publish, as C([ADDRESS:]NODE_PORT:CONTAINER_PORT). The server's own is published
+        at its C(host) and C(port).
+      - C(ulimits) is a mapping, such as C(memlock) to C(-1).
+      - C(command) has the words between the entrypoint and the model, such as C([vllm, serve]). By default they follow
+        from the entrypoint.
+      - C(options) has further words for C(docker run).
     type: dict
   health:
-    description: Timeouts, checks to C(skip) and the memory guard.
+    description:
+      - Checks, and timeouts in seconds.
+      - C(skip) names checks to leave out.
+      - C(request_timeout) (300) is how long a check may wait while the server does no work.
+      - C(stall_timeout) (600) is how long a start may neither log, compute nor read.
+      - C(phase_timeout) (7200) is how long a busy start may stay in one phase, without reading from disk or compiling a
+        further file.
+      - C(drain_timeout) (60) is how long a change waits for an answer that makes no progress. It waits 60 times that
+        for one that does. C(0) stops the server at once.
+      - C(freeze_timeout) (120) is how long the server's counters may stand still before the watchdog tests it. C(0)
+        switches the watchdog off.
+      - C(memory_guard) kills the server before the host runs out of memory. It is on by default on a DGX Spark. A size
+        such as C(1G) also sets how much must stay free, by default C(512M).
     type: dict
   speed:
-    description: Whether a C(baseline) is measured after a start, and the least speed to accept.
+    description:
+      - What is measured after a change.
+      - C(baseline), true by default, measures the speed and warns if it has dropped.
+      - C(floor) and C(prefill_floor) are tokens a second. A change that leaves the service slower is undone. A restart
+        or a rollback is not held to them.
     type: dict
   check:
-    description: What becomes of a setting that is predicted to fail. V(refuse) by default.
+    description: C(refuse) by default. C(warn) starts the service although a check predicts that it will fail, as for a
+      fork of vLLM that has more flags.
     type: str
     choices: [refuse, warn]
   engine_ports_open_to:
-    description: Other machines that may reach the ports of vLLM's engine. See docs/ports.md.
+    description: Addresses and subnets that may reach the internal ports of vLLM's engine, as KV transfer or Ray needs.
     type: raw
   planned:
     description:

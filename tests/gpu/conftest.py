@@ -1,4 +1,4 @@
-"""Tests of the first GPU of this machine. docs/hardware.md says how to run them."""
+"""Tests of the first GPU of this machine. docs/explanation/tested.md says how to run them."""
 
 import re
 

@@ -6,7 +6,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from tests.rig import hosts, machine
+from tests.rig import hosts, machine, tutorial
 from tests.rig.hosts import USER
 
 CHECKOUT = f"/home/{USER}/vllm fleet"  # the space is part of the test
@@ -14,21 +14,19 @@ CHECKOUT = f"/home/{USER}/vllm fleet"  # the space is part of the test
 
 @contextlib.contextmanager
 def proven(suite, *, wheels=True):
-    """Start the demo, get a tool call from it and stop it; then yield the host, which a failure leaves in place."""
+    """Follow its tutorial, and get a tool call on the way; then yield the host, which a failure leaves in place."""
     host = hosts.start(f"demo-{suite}", suite, wheels=wheels)
     host.install("make", "git")
     host.put(f"{USER} ALL=(ALL) NOPASSWD: ALL\n", "/etc/sudoers.d/demo", mode=0o440)
     copy_working_tree(host)
     env = {key: value for key, value in hosts.node_environment().items() if wheels or key != "PIP_FIND_LINKS"}
 
-    curl_line = _make(host, "demo", env).splitlines()[-1]
-    assert curl_line.startswith("curl "), f"`make demo` ends with no curl line: {curl_line}"
-    host.install("curl")
-    reply = json.loads(host.run(curl_line).stdout)
-    calls = reply["choices"][0]["message"].get("tool_calls") or []
-    assert [call["function"]["name"] for call in calls] == ["get_weather"], f"no tool call in {reply}"
-
-    _make(host, "demo-stop", env)
+    for command, run in tutorial.follow("no-gpu.md", host, CHECKOUT, env):
+        if command == "make demo":
+            host.install("curl")
+            _require_tool_call(host, run.output.splitlines()[-1])
+        elif command.startswith("curl "):
+            assert "Paris" in run, run
     assert not host.run("ss -Hltn sport = :8000").stdout, "port 8000 is open after `make demo-stop`"
     machine.wait_until(
         lambda: host.run(f"pgrep -u {USER}", check=False).rc,
@@ -39,9 +37,11 @@ def proven(suite, *, wheels=True):
     host.remove()
 
 
-def _make(host, target, env):
-    command = f"set -o pipefail; cd {shlex.quote(CHECKOUT)} && make {target} 2>&1 | tee ~/{target}.log"
-    return host.run(command, user=USER, env=env).stdout
+def _require_tool_call(host, curl_line):
+    assert curl_line.startswith("curl "), f"`make demo` ends with no curl line: {curl_line}"
+    reply = json.loads(host.run(curl_line).stdout)
+    calls = reply["choices"][0]["message"].get("tool_calls") or []
+    assert [call["function"]["name"] for call in calls] == ["get_weather"], f"no tool call in {reply}"
 
 
 def copy_working_tree(host):

@@ -3,11 +3,11 @@
 import contextlib
 import json
 import shlex
-import subprocess
 
 from tests.rig import demo, hosts
 from tests.rig.fleet import Run
 from tests.rig.hosts import SUDO_PASSWORD, USER
+from tests.rig.terminal import on_terminal
 
 HOME = f"/home/{USER}"
 INVENTORY = f"{HOME}/.config/vllm-fleet/inventory"
@@ -44,51 +44,6 @@ class Desk:
     @contextlib.contextmanager
     def terminal(self, line):
         """The command on a terminal of its own, past its question for sudo's password."""
-        variables = [f"--env={name}={value}" for name, value in {**self.env, "TERM": "xterm"}.items()]
-        words = ["script", "--quiet", "--return", "--command", f"stty cols 200; exec {COMMAND} {line}", "/dev/null"]
-        with subprocess.Popen(
-            [
-                "docker",
-                "exec",
-                "-i",
-                "-u",
-                USER,
-                "-w",
-                HOME,
-                *variables,
-                self.host.container.id,
-                "timeout",
-                "1500",
-                *words,
-            ],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-        ) as process:
-            try:
-                terminal = Terminal(process)
-                terminal.answer("Password for sudo: ", f"{SUDO_PASSWORD}\n")
-                yield terminal
-            finally:
-                process.kill()
-
-
-class Terminal:
-    def __init__(self, process):
-        self._process, self._shown, self._read = process, b"", 0
-
-    def expect(self, text):
-        while (found := self._shown.find(text.encode(), self._read)) < 0:
-            more = self._process.stdout.read(65536)
-            assert more, f"It ended without {text!r}:\n{self._shown[-6000:].decode(errors='replace')}"
-            self._shown += more
-        self._read = found + len(text.encode())
-
-    def answer(self, question, keys):
-        self.expect(question)
-        self._process.stdin.write(keys.encode())
-
-    def end(self):
-        """All that it has shown."""
-        self._shown += self._process.stdout.readall()
-        return Run(self._process.wait(), self._shown.decode(errors="replace"))
+        with on_terminal(self.host, f"{COMMAND} {line}", self.env) as terminal:
+            terminal.answer("Password for sudo: ", f"{SUDO_PASSWORD}\n")
+            yield terminal

@@ -25,6 +25,6 @@ def test_the_table_has_every_release():
         pytest.fail(
             f"vLLM {', '.join(missing)} is out, and the table ends at {history.NEWEST}. Your change is not the cause.\n"
             "Run `.venv/bin/python scripts/release_history.py`, then `make unit upstream`.\n"
-            'See "A new release of vLLM" in docs/contributing.md.',
+            'See "A new release of vLLM" in docs/contributing/tests.md.',
             pytrace=False,
         )

@@ -14,7 +14,7 @@ vllm_runtimes:
     wheel: vllm==0.34.0 # the kernels of later wheels need a newer driver than a Spark has
     args:
       gpu-memory-utilization: 0.5 # leaves room for a desktop
-  # Upstream does not support this build. See docs/demo.md.
+  # Upstream does not support this build. See docs/tutorials/no-gpu.md.
   cpu:
     source:
       archive: vllm==0.33.0

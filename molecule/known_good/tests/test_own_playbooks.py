@@ -1,4 +1,4 @@
-"""The playbooks of docs/own-playbooks.md, outside the checkout. The stand-in takes vLLM's place."""
+"""The playbooks of docs/how-to/own-playbooks.md, outside the checkout. The stand-in takes vLLM's place."""
 
 import re
 
@@ -7,7 +7,9 @@ import yaml
 
 from tests.rig import machine, views
 
-WITH_ROLE, WITH_MODULES = re.findall(r"(?s)```yaml\n(.*?)```", (machine.CHECKOUT / "docs/own-playbooks.md").read_text())
+WITH_ROLE, WITH_MODULES = re.findall(
+    r"(?s)```yaml\n(.*?)```", (machine.CHECKOUT / "docs/how-to/own-playbooks.md").read_text()
+)
 
 
 @pytest.fixture(scope="module")

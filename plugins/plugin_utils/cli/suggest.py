@@ -94,7 +94,7 @@ def named_hardware(name: str | None) -> Observed | None:
     machine, findings = hardware.read("", {hardware.VARIABLE: name.split(",")})
     if errors := errors_in(findings):
         hint = errors[0].message.partition(" Give another")[0]
-        raise FleetError(f"--hardware: {shown(name)} {hint} docs/check.md lists the names.")
+        raise FleetError(f"--hardware: {shown(name)} {hint} docs/reference/names.md lists the names.")
     return machine
 
 

@@ -2,6 +2,18 @@
 argument_specs:
   main:
     short_description: Install and pin NVIDIA's container toolkit, and tell Docker of it
+    description:
+      - It installs the distribution's Docker if there is none, and adds `runtimes.nvidia` to `/etc/docker/daemon.json`,
+        keeping the old file as `daemon.json.TIME.bak`.
+      - Docker is reloaded and never restarted, so your containers keep running. Until its next start, containers of
+        your own need `--runtime=nvidia -e NVIDIA_VISIBLE_DEVICES=all` in place of `--gpus`.
+      - >-
+        `systemctl daemon-reload` takes away GPUs that a container has only through `--gpus`. Services therefore also
+        get their device files by name, which `gpufleet-nvidia-devices.service` makes before Docker starts. Before a
+        reload of its own, a run adds the GPUs of other running containers to their `DeviceAllow`.
+      - It does not start a Docker that is disabled, or beside a bridge with guests, which Docker's firewall rules would
+        cut off. For a bridge, start Docker yourself and run `iptables -I DOCKER-USER -i BRIDGE -j ACCEPT`, and the same
+        with `-o`, at each boot.
     options:
       nvidia_container_toolkit_manage:
         description: False leaves the toolkit and Docker's configuration to you.

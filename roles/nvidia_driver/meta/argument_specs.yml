@@ -2,13 +2,25 @@
 argument_specs:
   main:
     short_description: Install and pin NVIDIA's driver, and set persistence and power limits
+    description:
+      - It installs the open kernel modules, which need a Turing GPU or newer, with the libraries for computing, the
+        kernel's headers and the GCC that built the kernel. A desktop on the GPU also gets the graphics packages. Fabric
+        Manager is not installed. It needs 4 GB of disk, and changes nothing on a Spark or in a container.
+      - It repairs a driver that is not loaded, that nouveau blocks, or that has no module for the running kernel. A
+        hanging nvidia-smi, or libraries that are newer than the module, take a reboot.
+      - It refuses to replace a runfile's or the distribution's driver, patched P2P modules, or a driver that a serving
+        runtime needs. It also refuses under Secure Boot without an enrolled key, and if apt would remove other
+        packages.
+      - The old packages wait in `/var/backups/vllm-fleet-driver` until the new driver has shown a GPU. The pins are
+        `00-vllm-fleet-nvidia-driver` and `00-vllm-fleet-kernel` in `/etc/apt/preferences.d`.
+        `gpufleet-nvidia-settings.service` sets power limits at each boot.
     options:
       nvidia_driver_manage:
         description: False leaves the driver and its settings to you.
         type: bool
       nvidia_driver_version:
-        description: A branch or an exact version. Without it a working driver stays, and a bare machine gets the one
-          in its lock, or else the newest of branch 595.
+        description: A branch or an exact version, from 560 on. Without it a working driver stays, and a bare machine
+          gets the one in its lock, or else the newest of branch 595, which runs CUDA 13.2.
         type: str
       nvidia_driver_update:
         description: >-
@@ -16,7 +28,8 @@ argument_specs:
           for which the driver compiles.
         type: bool
       nvidia_driver_repository:
-        description: A mirror of NVIDIA's compute/cuda/repos folder. The URL may hold a login.
+        description: A mirror of NVIDIA's compute/cuda/repos folder. A login in the URL is stored only in
+          /etc/apt/auth.conf.d.
         type: str
       nvidia_driver_repository_key:
         description: The mirror's public key, as a URL or as ASCII-armoured text, if it signs with one of its own.

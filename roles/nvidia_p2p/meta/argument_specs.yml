@@ -3,6 +3,17 @@ argument_specs:
   main:
     short_description: Install or remove NVIDIA's open kernel modules with a P2P patch, through DKMS
     description: The proof needs a service's runtime, so it runs only as part of a deployment.
+    description:
+      - The patched modules are the DKMS package `nvidia-p2p`, which `/etc/depmod.d/vllm-fleet-p2p.conf` prefers. The
+        stock ones are never moved. Both carry the same version, so `modinfo -n nvidia` shows which the next boot takes.
+      - If you force another driver past the pin, an apt hook removes the patched modules, so that the GPUs work after a
+        reboot. A kernel for which the fork does not compile gets the stock modules, and once it runs, site.yml fails
+        until you name a commit that fits.
+      - A proof holds until the module, its options, the kernel, the GPUs or the IOMMU settings change. A server that
+        starts after that runs without P2P until the proof is repeated. The lock has the results under `observed.p2p`.
+      - To remove it by hand, run `dkms remove nvidia-p2p/VERSION --all`, delete `vllm-fleet-p2p.conf` in
+        `/etc/depmod.d` and `/etc/modprobe.d`, `/etc/kernel/*/dkms-vllm-fleet-p2p` and `/etc/apt/*/*vllm-fleet*-p2p`,
+        then run `update-initramfs -u -k all` and reboot.
     options:
       nvidia_p2p_repo:
         description: The git repository of the patched modules, as a URL or a path on the node.
@@ -15,7 +26,8 @@ argument_specs:
         type: list
         elements: str
       nvidia_p2p_options:
-        description: Options of the nvidia module, by name.
+        description: Options of the nvidia module, by name. `NVreg_RegistryDwords` set to
+          `RMForceStaticBar1=1;PeerMappingOverride=1` is reported to cure hangs on an RTX 5090.
         type: dict
       nvidia_p2p_state:
         description: Either present, which naming a source implies, or absent.

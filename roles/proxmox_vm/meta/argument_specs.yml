@@ -2,6 +2,19 @@
 argument_specs:
   main:
     short_description: Create or adjust the Proxmox VM that this host is, and wait for it
+    description:
+      - It uses `qm` and `pvesh` over SSH, on Proxmox VE 8 or 9. A new VM has q35, OVMF without Secure Boot keys, the
+        host's CPU, no ballooning, a 64-bit PCI window of twice its GPUs' BARs, a serial console and the tag
+        `vllm-fleet`, and starts with the hypervisor.
+      - An existing VM keeps whatever you do not name, and its SSH host keys. A larger disk grows at once. A smaller
+        disk, SeaBIOS, i440fx and Secure Boot keys are left, with a warning. Other changes need a restart, which is a
+        shutdown of up to five minutes. If the VM does not start afterwards, it gets its old settings back.
+      - A disk must leave the storage 8 GiB, with the disks of all VMs tagged `vllm-fleet` counted as full. The memory
+        must leave the hypervisor 2 GiB beside the guests that run or start at boot.
+      - It refuses an id that has another name or is on another node, a template, a locked VM, a GPU that another
+        running VM has, a new VM at an address where SSH answers, and a restart under HA.
+      - On first contact with a VM that it created, SSH accepts the unknown host key. To rule that out, put `-o
+        StrictHostKeyChecking=yes` in `ansible_ssh_common_args`.
     options:
       proxmox_vm_host:
         description: The hypervisor, as the inventory names it.
@@ -13,20 +26,22 @@ argument_specs:
         description: Its name in Proxmox, by default this host's.
         type: str
       proxmox_vm_gpus:
-        description: PCI addresses of its GPUs on the hypervisor.
+        description: PCI addresses of its GPUs on the hypervisor, 16 at most.
         type: list
         elements: str
       proxmox_vm_image:
-        description: The cloud image for a new VM, as url and checksum.
+        description: The qcow2 or raw cloud image for a new VM, as `url` (or a path on the hypervisor) and `checksum`
+          (SHA-256 or SHA-512).
         type: dict
       proxmox_vm_cores:
         description: Its virtual CPUs. A new VM gets 8.
         type: int
       proxmox_vm_memory:
-        description: Its memory, such as 64G. A new VM gets 32G.
+        description: Its memory, such as 64G, or a number of MiB. A new VM gets 32G.
         type: str
       proxmox_vm_disk:
-        description: The size of its system disk, which only grows. A new VM gets 200G.
+        description: The size of its system disk, or a number of GiB. A new VM gets 200G, or what the storage has room
+          for.
         type: str
       proxmox_vm_storage:
         description: Where a new VM's disks go, by default local-lvm.

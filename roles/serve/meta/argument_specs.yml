@@ -29,9 +29,18 @@ argument_specs:
         description: Which side wins when the node is ahead of its lock or both have changed, `lock` or `node`.
         type: str
       vllm_gateway:
-        description: >-
-          The gateway of this host, with `api_key`, and optionally `host`, `port`, `tls`, `exclude`, `runtime`,
-          `state`, `user`, `env` and `secret_env`.
+        description:
+          - One address in front of all services, on this host.
+          - >-
+            `api_key` is required, as one key or a list. A new one needs no restart.
+          - >-
+            `host` and `port` are 0.0.0.0 and 4000 by default.
+          - >-
+            `tls` has `certificate` and `key`, PEM files on the node. After a renewal, pass `-e vllm_restart=gateway`.
+          - >-
+            `exclude` lists hosts, or `HOST/SERVICE`, to leave out.
+          - >-
+            `runtime` is a wheel runtime for aiohttp. `state`, `user`, `env` and `secret_env` are as for a service.
         type: dict
       vllm_address:
         description: >-

@@ -2,6 +2,8 @@
 argument_specs:
   main:
     short_description: Keep a DGX Spark's shared memory usable
+    description: NVIDIA's driver, kernel and Docker are never touched. The page cache is dropped through
+      `vllm-fleet.page-cache.socket`, which needs systemd and a `vllm_home` in root's own folders.
     options:
       spark_reserve_gib:
         description: >-

@@ -17,7 +17,7 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.common import serial
 
 from tests.standins.vllm.vllm import api, server
 
-# `answers.ask` on vLLM 0.33.0 with the demo's model on a CPU. docs/quality.md has the settings.
+# `answers.ask` on vLLM 0.33.0 with the demo's model on a CPU. docs/explanation/measuring.md has the settings.
 RECORDED = Path(__file__).parents[2] / "fixtures/answers.json.xz"
 
 

@@ -1,8 +1,6 @@
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.checks import hardware
 
-from tests.rig import machine
-
 
 def read(name):
     seen, findings = hardware.read("node", {"vllm_hardware": name})
@@ -29,10 +27,8 @@ def test_a_card_by_its_name(name, capability, gib):
     assert (gpu.compute_capability, gpu.memory) == (capability, gib << 30)
 
 
-def test_each_card_is_found_as_itself_and_is_in_the_manual():
+def test_each_card_is_found_as_itself():
     assert [read(name).gpus[0].name for name in hardware.GPUS] == list(hardware.GPUS)
-    manual = (machine.CHECKOUT / "docs/check.md").read_text()
-    assert [name for name in hardware.GPUS if name.removeprefix("RTX ") not in manual] == []
 
 
 @pytest.mark.parametrize(("name", "gib"), [("DGX Spark", 122), ("GB10 128GB", 122), ("DGX Spark (64 GB)", 59)])

@@ -11,13 +11,14 @@ from ansible.utils.vars import merge_hash
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli import main
 from markdown_it import MarkdownIt
 
-from scripts import variable_reference
+from scripts import reference
 
 ROOT = Path(__file__).parents[3]
 PAGES = {
-    path: MarkdownIt().enable("table").parse(path.read_text()) for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+    path: MarkdownIt().enable("table").parse(path.read_text())
+    for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md"))
 }
-VARIABLES = set(variable_reference.options())
+VARIABLES = set(reference.options())
 OTHER_NAMES = {
     "vllm_fleet",
     "vllm_models_staged",
@@ -29,7 +30,7 @@ OTHER_NAMES = {
 }  # facts, a metric, a prefix
 # What an example leaves to its reader.
 BLANKS = {"ALL 40 DIGITS OF A COMMIT FOR THAT RELEASE": "a" * 40, "sha512:...": "sha512:" + "a" * 128}
-FILES = ("inventory/.files/nano.jinja", "images/qwen/Dockerfile", "files/chat.jinja", "patches/tool-calls.patch")
+FILES = ("inventory/.files/chat.jinja", "images/qwen/Dockerfile", "files/chat.jinja", "patches/tool-calls.patch")
 SERVING = {"vllm_services": {"coder": {"runtime": {"wheel": "vllm"}, "model": "a/b", "api_key": "sk-1"}}}
 SERVING["vllm_services"]["coder"]["args"] = {"host": "0.0.0.0"}
 COMMON = {"vllm_profiles": {"mtp": {"args": {"seed": 1}}}, "vault_token": "t", "vault_gateway_key": "sk-2"}
@@ -48,8 +49,9 @@ def inline(path, kind):
     return [child for token in PAGES[path] for child in token.children or [] if child.type == kind]
 
 
-def test_the_variable_reference_is_current():
-    assert variable_reference.PAGE.read_text() == variable_reference.page(), "Run python -m scripts.variable_reference"
+def test_the_generated_pages_are_current():
+    outdated = [path.name for path, text in reference.pages().items() if path.read_text() != text]
+    assert not outdated, "Run python -m scripts.reference"
 
 
 @pytest.mark.parametrize("text", [item for item in blocks("yaml") if re.search(r"(?m)^\w+_\w+:", item.values[0])])
@@ -78,7 +80,7 @@ def test_an_example_of_an_inventory_passes_check(text, tmp_path, capsys):
 
 @pytest.mark.parametrize("text", blocks("sh", "console"))
 def test_an_example_of_a_command_names_what_exists(text):
-    for command in re.findall(r"vllm-fleet ([a-z][^#|>&)\n]*)", text):
+    for command in re.findall(r"(?<![\w./-]/)vllm-fleet ([a-z][^#|>&)\n]*)", text.replace("$(hostname -s)", "gpu01")):
         words = shlex.split(re.sub(r"[][]", "", command))
         main._parser(words).parse_args(words)
     for playbook in re.findall(r"ansible-playbook (\S+)", text):
@@ -109,6 +111,15 @@ def test_its_links_lead_somewhere(path):
                 )
 
 
-def test_the_readme_lists_every_page():
-    listed = {link.attrs["href"] for link in inline(ROOT / "README.md", "link_open")}
-    assert {f"docs/{path.name}" for path in ROOT.glob("docs/*.md")} <= listed
+def test_the_first_page_leads_to_every_other():
+    start = ROOT / "docs/index.md"
+    listed = {start.parent / link.attrs["href"] for link in inline(start, "link_open")}
+    assert set(ROOT.glob("docs/**/*.md")) == {start, *listed}
+
+
+def test_a_page_that_the_code_names_exists():
+    sources = [path for folder in ("plugins", "roles", "inventories") for path in ROOT.glob(f"{folder}/**/*.[py][ym]*")]
+    folders = "|".join(path.name for path in ROOT.glob("docs/*/"))
+    text = " ".join(path.read_text() for path in sources if path.suffix in (".py", ".yml"))
+    named = set(re.findall(rf"(?<!\d, )(?<!\d )(?<!/)docs/(?:(?:{folders})/)?[a-z0-9-]+\.md", text))
+    assert (len(named) > 5, [name for name in named if not (ROOT / name).exists()]) == (True, [])

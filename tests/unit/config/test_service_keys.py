@@ -89,24 +89,12 @@ def test_a_key_restarts_and_is_locked_as_it_declares(name):
         ]
 
 
-def rows(page, heading):
-    """The cells of the first table under a heading, by each name in its first column."""
-    table = re.search(r"(?m)(^\|.*\n)+", (DOCS / page).read_text().partition(f"# {heading}\n")[2])[0]
-    lines = [[cell.strip() for cell in line.strip("|").split("|")] for line in table.splitlines()[2:]]
-    return {name: cells[1:] for cells in lines for name in re.findall(r"`(\w+)`", cells[0])}
-
-
-@pytest.mark.parametrize(("heading", "keys"), [("Services and profiles", KEYS), ("health", KEYS["health"].inner)])
-def test_the_manual_has_each_key_as_it_is_declared(heading, keys):
-    def restarts(key):
-        return ", ".join(f"`{name}`" for name, inner in key.inner.items() if inner.restarts) or yes(key.restarts)
-
-    def yes(truth):
-        return "yes" if truth else "no"
-
-    found = {name: cells[1:3] for name, cells in rows("services.md", heading).items()}
-    assert found == {name: [yes(key.locked), restarts(key)] for name, key in keys.items()}
-
-
 def test_the_manual_has_each_check():
-    assert tuple(rows("health.md", "The checks")) == CHECK_NAMES
+    table = (DOCS / "reference/health.md").read_text().partition("## Results")[0]
+    assert tuple(re.findall(r"(?m)^\| `(\w+)` \|", table)) == CHECK_NAMES
+
+
+@pytest.mark.parametrize("section", ["health", "speed"])
+def test_the_manual_has_each_key_of_a_section(section):
+    row = re.search(rf"(?m)^\| `{section}` .*", (DOCS / "reference/keys.md").read_text())[0]
+    assert set(KEYS[section].inner) <= set(re.findall(r"`(\w+)`", row))

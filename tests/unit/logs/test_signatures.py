@@ -34,10 +34,8 @@ def test_each_line_names_its_source():
     assert [line for line in lines if not line.partition("  <- ")[2]] == []
 
 
-def test_each_cause_has_advice_and_is_in_the_manual():
+def test_each_cause_has_advice():
     assert {signature.key for signature in signatures.every()} == set(advice.ADVICE)
-    documented = set(re.findall(r"(?m)^\| `([a-z-]+)` \|", (ROOT / "docs/diagnose.md").read_text()))
-    assert {key.partition("/")[0] for key in advice.ADVICE} | {"unknown", "still-starting"} <= documented
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Against logs that people published. docs/memory.md has the table; `pytest -s` prints its rows."""
+"""Against logs that people published. docs/explanation/accuracy.md has the table; `pytest -s` prints its rows."""
 
 import json
 import re
