@@ -91,7 +91,7 @@ demo-trixie: .venv/.dev
 
 docs: .venv/.dev ## Write the manual's generated pages, and serve it on 127.0.0.1:8080
 	.venv/bin/python -m scripts.reference
-	.venv/bin/mkdocs serve --dev-addr 127.0.0.1:8080
+	.venv/bin/zensical serve --dev-addr 127.0.0.1:8080
 
 bench: .venv/.dev ## Measure what a run costs; one part alone: make bench PARTS=runs
 	.venv/bin/python -m tests.bench $(PARTS)

@@ -1,8 +1,6 @@
 ---
 site_name: vllm-fleet
 site_dir: .site
-strict: true
-validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
 theme:
   name: material
   font: false # so that a page fetches nothing from elsewhere

@@ -226,7 +226,8 @@ Names from `nvidia-smi` work too. For another size than the one below, add it, a
     yield "## Routes"
     yield (
         f"The gateway and on-demand services answer `{routes.MODELS}`, `/health` and `/metrics` themselves, and pass "
-        "these on. Routes that control a server, such as `/sleep`, are never passed on. `/v1/messages` needs vLLM 0.11.1."
+        "these on. Routes that control a server, such as `/sleep`, are never passed on. "
+        "`/v1/messages` needs vLLM 0.11.1."
     )
     rows = ([method, ", ".join(f"`{path}`" for path in sorted(own))] for method, own in routes.RELAYED.items())
     yield table(["Method", "Paths"], rows)

@@ -20,7 +20,8 @@ GIT = "[user]\nname = reader\nemail = reader@example.invalid\n"
 @pytest.fixture(scope="module")
 def mirrors(hub):
     hub.add(MODEL, standin.model() | {"config.json": json.dumps(CONFIG), "chat_template.jinja": TEMPLATE})
-    return hosts.node_environment() | {"HF_ENDPOINT": hub.url, "PIP_FIND_LINKS": WHEELS}
+    authorities = {"SSL_CERT_FILE": "/etc/ssl/certs/ca-certificates.crt"}  # for uv, behind this machine's mirror
+    return hosts.node_environment() | authorities | {"HF_ENDPOINT": hub.url, "PIP_FIND_LINKS": WHEELS}
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,10 @@ OTHER_NAMES = {
     "vllm_doctor",
     "vllm_fleet_replica_up",
     "proxmox_vm_",
-}  # facts, a metric, a prefix
+    "vllm_allow_",
+    "vllm_udpate",
+    "proxmox_host_name",
+}  # facts, a metric, prefixes, an example of a typo, and one that the changelog calls gone
 # What an example leaves to its reader.
 BLANKS = {"ALL 40 DIGITS OF A COMMIT FOR THAT RELEASE": "a" * 40, "sha512:...": "sha512:" + "a" * 128}
 FILES = ("inventory/.files/chat.jinja", "images/qwen/Dockerfile", "files/chat.jinja", "patches/tool-calls.patch")
@@ -111,10 +114,14 @@ def test_its_links_lead_somewhere(path):
                 )
 
 
-def test_the_first_page_leads_to_every_other():
+def test_the_first_page_and_the_menu_lead_to_every_page():
     start = ROOT / "docs/index.md"
     listed = {start.parent / link.attrs["href"] for link in inline(start, "link_open")}
     assert set(ROOT.glob("docs/**/*.md")) == {start, *listed}
+    assert {start.parent / name for name in re.findall(r"[\w/-]+\.md", (ROOT / "mkdocs.yml").read_text())} == {
+        start,
+        *listed,
+    }
 
 
 def test_a_page_that_the_code_names_exists():
