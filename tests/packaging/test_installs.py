@@ -147,7 +147,8 @@ def test_no_warning_follows_the_readmes_install(uv, repository, rehearse, ansibl
     release, commands = list(ansible_releases.values())[place], tmp_path / "bin"
     words = shlex.split(re.search(r"(?m)^uv (tool install .*)", (ROOT / "README.md").read_text())[1], comments=True)
     options = ["--with", release.requirement, "--python", release.python]
-    uv(*words, *options, cwd=repository, UV_TOOL_DIR=tmp_path / "tools", UV_TOOL_BIN_DIR=commands)
+    (tmp_path / "vllm-fleet").symlink_to(repository)
+    uv(*words, *options, cwd=tmp_path, UV_TOOL_DIR=tmp_path / "tools", UV_TOOL_BIN_DIR=commands)
     output = rehearse(commands)
     output += run(commands / "vllm-fleet", "check", "--offline", cwd=tmp_path / "fleet", with_stderr=True)
     assert not WARNING.search(output), output

@@ -118,7 +118,7 @@ def make(arguments: argparse.Namespace, nodes: Nodes, is_trial: bool = False, is
         raise FleetError("--nodes and --folder are for a recipe or a paste. For a model's name, write nodes by hand.")
     for name in spanned:
         nodes.inventory.require(name)
-    host, flags = _only(spanned[:1] or nodes.hosts), _flags(arguments.flags)
+    host, flags = _only(spanned[:1] or nodes.hosts, arguments), _flags(arguments.flags)
     existing = editing.services_of(nodes.inventory, host)
     machine, seen, busy = nodes.call(host, _look)
     __, settings, around = Preview(nodes.inventory, offline=False).surroundings(host, machine)
@@ -166,9 +166,12 @@ def make(arguments: argparse.Namespace, nodes: Nodes, is_trial: bool = False, is
     return proposal
 
 
-def _only(hosts: list[str]) -> str:
+def _only(hosts: list[str], arguments: argparse.Namespace) -> str:
     if len(hosts) > 1:
-        raise FleetError(f"The inventory has several hosts: {listed(hosts)}. Name one of them, as in -l {hosts[0]}.")
+        problem = f"The inventory has several hosts: {listed(hosts)}. Name one of them, as in -l {hosts[0]}."
+        if not arguments.inventory and Path("ansible.cfg").exists() and own_inventory.this_host() not in hosts:
+            problem += " This folder's ansible.cfg names that inventory. To serve on this machine, leave the folder."
+        raise FleetError(problem)
     return hosts[0]
 
 
