@@ -31,9 +31,12 @@ HELP = "Find the first build of vLLM with which a service fails, answers worse o
 DETAILS = """
   vllm-fleet bisect coder --good 0.33.0 --bad 0.36.0
 
-For a wheel or source runtime it tries vLLM's published wheels, of releases or of single commits. For an image it
-tries tags of one series, with your additions. A build that is not published or shows another fault is skipped, and
-each is deleted after its trial. It ends with a report for vLLM's tracker, without secrets, hosts and paths.
+For a wheel or source runtime it tries vLLM's published wheels, of releases or of single commits. For an image it tries
+tags of one series, with your additions. A build that is not published or shows another fault is skipped, and each is
+deleted after its trial. It ends with a report for vLLM's tracker, without secrets, hosts and paths. Read it before you
+post it.
+
+The service is down meanwhile. A search of wheels misses a fault in an image's other packages.
 """
 REPOSITORY = "https://github.com/vllm-project/vllm.git"
 

@@ -20,6 +20,10 @@ DETAILS = """
 
 No key is printed. The settings read an automatic key from its file, and a key of your own from the variable
 VLLM_FLEET_KEY.
+
+`openai` sets OPENAI_BASE_URL and OPENAI_API_KEY. `anthropic` sets ANTHROPIC_BASE_URL, ANTHROPIC_AUTH_TOKEN and the
+model. `open-webui` sets OPENAI_API_BASE_URL and OPENAI_API_KEY, and `RAG_*` or `AUDIO_STT_*` for an embedding or speech
+model. An ssh tunnel's local port is the server's plus 10000, and with --only its line goes to standard error.
 """
 
 

@@ -25,8 +25,9 @@ DETAILS = """
   vllm-fleet remove coder --delete-weights
   vllm-fleet remove Qwen/Qwen3-8B --delete-weights
 
-Your other edits of the inventory are not applied, and no other server restarts. --delete-weights spares what another
-service or `vllm_models` uses. With a model's name, it exits with 1 if there was nothing to delete.
+Your other edits of the inventory are not applied, and no other server restarts. --delete-weights deletes every model
+that the service has had in the kept states, so a rollback downloads them again. It spares what another service or
+`vllm_models` uses. With a model's name, it exits with 1 if there was nothing to delete.
 """
 
 

@@ -30,8 +30,11 @@ If the host already serves the model, that service keeps its settings, apart fro
 give. If --name is a service with another model, that model is replaced, and the service keeps its address, key, TLS
 and CORS flags and served-model-name.
 
-If the run fails, the edit of the inventory is taken back. After Ctrl-C the node goes on, and `vllm-fleet apply`
-follows it to the end.
+The run also applies your other edits for this host, and starts services that were stopped by hand. It names them before
+it asks. --yes also accepts a recipe's mods, which run as root.
+
+If the run fails, the edit of the inventory is taken back, unless the node has switched all the same. After Ctrl-C the
+node goes on, and `vllm-fleet apply` follows it to the end.
 """
 
 

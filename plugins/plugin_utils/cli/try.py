@@ -13,11 +13,12 @@ HELP = "Serve a model until Ctrl-C or a time limit, without changing the invento
 DETAILS = """
   vllm-fleet try openai/gpt-oss-20b --for 20m
 
-Other services are stopped only if it needs their memory, and the node starts them again afterwards. A trial also ends
-when a server dies, at a reboot, or two minutes after this command is gone. Its open requests are cut off. The weights
-stay until `vllm-fleet remove MODEL --delete-weights`.
+Other services are stopped only if it needs their memory, and the node
+starts them again afterwards. A trial also ends when a server dies, at a reboot, or two minutes after this command is
+gone. Its open requests are cut off. The weights stay until `vllm-fleet remove MODEL --delete-weights`.
 
 A trial cannot span nodes, gets no requests from the gateway, and installs no driver or container toolkit.
+`vllm-fleet apply` waits for its end.
 """
 
 

@@ -32,7 +32,8 @@ DETAILS = """
 
 The service is down while it is tuned. `chat` sends prose and code of 1,024 tokens, one request at a time, and `batch`
 sends 16 at once. `agent` sends code and a tool call of 2,048 tokens, and a context of 16,384. Answers have up to 256
-tokens, and a slow server gets down to an eighth of these sizes. `start` tries faster weight loaders.
+tokens, and a slow server gets down to an eighth of these sizes. `start` tries faster weight loaders, and is not held to
+--budget. --apply changes the service only for a confirmed gain whose answers are the same.
 
 --prompts takes JSON lines of `{"prompt": ...}` or `{"messages": [...], "tools": [...]}`, a JSON list, an OpenAI batch
 file, or text with a prompt on each line or between lines of `---`. Eight prompts are used, or 32 for `batch`. Their

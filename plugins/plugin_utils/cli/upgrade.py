@@ -40,6 +40,9 @@ DETAILS = """
 It edits the version in the inventory. If other services share the runtime, this one gets a copy of it. It cannot edit
 a template or services that a group shares: use --judge-only, and make the edit yourself. A patch that does not apply,
 or a mod that fails, ends the upgrade before anything stops.
+
+It takes one host, and no service that spans nodes. The trials go on after Ctrl-C, and the node restores the service.
+Idle on-demand services cannot start meanwhile.
 """
 
 

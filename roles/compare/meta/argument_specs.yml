@@ -7,6 +7,9 @@ argument_specs:
         20000 plus the last three digits of the service's, and never starts at boot.
       - The comparison is a job on the node, which site.yml waits for. It goes on after Ctrl-C, and restores the service
         at its end or if it is killed. A new run within three days measures only the candidates that are left.
+      - >-
+        A service's own keys override those of a profile that is compared. A candidate may hold no secret, since it is
+        printed and saved. The inventory and the lock stay as they are.
     options:
       vllm_comparisons:
         description:

@@ -23,8 +23,9 @@ argument_specs:
         description: The same on both ends. By default 9000.
         type: int
       direct_link_state:
-        description: Either present, which giving addresses implies, or absent. Deleting the variables leaves the link
-          as it is.
+        description: >-
+          Either present, which giving addresses implies, or absent, which also sets the MTU to 1500. Deleting the
+          variables leaves the link as it is.
         type: str
       vllm_allow_downtime:
         description: Let a run change interfaces that have addresses while the node's servers run.

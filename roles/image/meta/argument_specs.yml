@@ -3,6 +3,12 @@
 argument_specs:
   main:
     short_description: Pull images by digest, and build images
+    description:
+      - >-
+        It pulls or builds what `vllm_images` lists, which site.yml does not read. No lock pins them, so a moved tag is
+        pulled again. `prune` keeps the newest of each, if the list is in the inventory.
+      - >-
+        The result is `vllm_images_staged.done`, with each image's `location` and `pin`.
     options:
       vllm_images:
         description: >-

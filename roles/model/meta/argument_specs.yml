@@ -3,6 +3,12 @@
 argument_specs:
   main:
     short_description: Download and verify models
+    description:
+      - >-
+        It fetches what `vllm_models` lists, as site.yml also does. No lock pins them, so a branch that has moved is
+        fetched again beside the old files. Give a commit as `revision` to stay on it.
+      - >-
+        The result is `vllm_models_staged.done`, with a `location` and a `pin` under each `NAME` or `NAME@REVISION`.
     options:
       vllm_models:
         description: >-

@@ -14,6 +14,8 @@ argument_specs:
       - It does not start a Docker that is disabled, or beside a bridge with guests, which Docker's firewall rules would
         cut off. For a bridge, start Docker yourself and run `iptables -I DOCKER-USER -i BRIDGE -j ACCEPT`, and the same
         with `-o`, at each boot.
+      - >-
+        A mirror in `nvidia_container_toolkit_repository` holds `stable/deb/amd64/` and `gpgkey`.
     options:
       nvidia_container_toolkit_manage:
         description: False leaves the toolkit and Docker's configuration to you.

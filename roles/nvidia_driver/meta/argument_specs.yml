@@ -14,6 +14,10 @@ argument_specs:
       - The old packages wait in `/var/backups/vllm-fleet-driver` until the new driver has shown a GPU. The pins are
         `00-vllm-fleet-nvidia-driver` and `00-vllm-fleet-kernel` in `/etc/apt/preferences.d`.
         `gpufleet-nvidia-settings.service` sets power limits at each boot.
+      - >-
+        Between a change and its reboot, running servers go on but none can start. A mirror in
+        `nvidia_driver_repository` holds `debian12/x86_64/` and its like. For a mirror on plain HTTP, give the key
+        itself and not its URL.
     options:
       nvidia_driver_manage:
         description: False leaves the driver and its settings to you.
@@ -24,8 +28,8 @@ argument_specs:
         type: str
       nvidia_driver_update:
         description: >-
-          For one run, with -e. Moves a pinned driver to the newest release of its branch, and the kernel to the newest
-          for which the driver compiles.
+          For one run, with -e. Moves a pinned driver to the newest release of its branch, unless an exact version is
+          named or P2P modules are installed. Also installs the newest kernel for which the driver compiles.
         type: bool
       nvidia_driver_repository:
         description: A mirror of NVIDIA's compute/cuda/repos folder. A login in the URL is stored only in
@@ -38,7 +42,9 @@ argument_specs:
         description: Persistence mode. It is on by default for a driver that this role has pinned.
         type: bool
       nvidia_driver_power_limit:
-        description: Watts for every GPU, or a mapping from all, an index or a UUID to watts.
+        description: >-
+          Watts for every GPU, or a mapping from all, an index or a UUID to watts. Without the variable, a limit that
+          this role has set returns to the default.
         type: raw
       vllm_allow_driver_change:
         description: >-
@@ -46,8 +52,8 @@ argument_specs:
         type: bool
       vllm_allow_reboot:
         description: >-
-          Let a run reboot a machine whose driver or kernel options have changed. For a hypervisor, it is read from that
-          host's variables.
+          Let a run reboot a machine whose driver or kernel options have changed. For a hypervisor, it counts from -e or
+          that host's variables, and not from a guest's.
         type: bool
       vllm_allow_vm_restart:
         description: Let that reboot stop the machine's running VMs and system containers, of Proxmox, libvirt, Incus or LXC.

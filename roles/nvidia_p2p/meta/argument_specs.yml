@@ -2,8 +2,8 @@
 argument_specs:
   main:
     short_description: Install or remove NVIDIA's open kernel modules with a P2P patch, through DKMS
-    description: The proof needs a service's runtime, so it runs only as part of a deployment.
     description:
+      - The proof needs a service's runtime, so it runs only as part of a deployment.
       - The patched modules are the DKMS package `nvidia-p2p`, which `/etc/depmod.d/vllm-fleet-p2p.conf` prefers. The
         stock ones are never moved. Both carry the same version, so `modinfo -n nvidia` shows which the next boot takes.
       - If you force another driver past the pin, an apt hook removes the patched modules, so that the GPUs work after a
@@ -30,7 +30,8 @@ argument_specs:
           `RMForceStaticBar1=1;PeerMappingOverride=1` is reported to cure hangs on an RTX 5090.
         type: dict
       nvidia_p2p_state:
-        description: Either present, which naming a source implies, or absent.
+        description: >-
+          Either present, which naming a source implies, or absent. Deleting the variables leaves the modules in place.
         type: str
       nvidia_p2p_prove:
         description: One of true, which patched modules imply, false and again.

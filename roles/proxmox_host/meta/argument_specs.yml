@@ -26,8 +26,8 @@ argument_specs:
         type: bool
       vllm_allow_reboot:
         description: >-
-          Let a run reboot a machine whose driver or kernel options have changed. For a hypervisor, it is read from that
-          host's variables.
+          Let a run reboot a machine whose driver or kernel options have changed. For a hypervisor, it counts from -e or
+          that host's variables, and not from a guest's.
         type: bool
       vllm_allow_vm_restart:
         description: Let that reboot stop running guests.

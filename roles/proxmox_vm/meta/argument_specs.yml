@@ -15,6 +15,9 @@ argument_specs:
         running VM has, a new VM at an address where SSH answers, and a restart under HA.
       - On first contact with a VM that it created, SSH accepts the unknown host key. To rule that out, put `-o
         StrictHostKeyChecking=yes` in `ansible_ssh_common_args`.
+      - >-
+        Change `ansible_host` together with `proxmox_vm_address`. Another image or storage changes nothing in an
+        existing VM. Images are kept in `cloud-images` under the hypervisor's `vllm_home`.
     options:
       proxmox_vm_host:
         description: The hypervisor, as the inventory names it.
@@ -26,7 +29,8 @@ argument_specs:
         description: Its name in Proxmox, by default this host's.
         type: str
       proxmox_vm_gpus:
-        description: PCI addresses of its GPUs on the hypervisor, 16 at most.
+        description: >-
+          PCI addresses of its GPUs on the hypervisor, 16 at most. Other NVIDIA GPUs are taken from the VM.
         type: list
         elements: str
       proxmox_vm_image:

@@ -11,6 +11,10 @@ argument_specs:
         verified.
       - It ends by itself if the controller goes away, and early for a change. Its readings are written every five
         seconds, so they outlast a freeze.
+      - >-
+        The play fails unless the `ending` is `completed`. vLLM finishes the step that it is in, so a very large
+        `max-num-batched-tokens` can still run into the memory guard. The result is saved in
+        `.locks/measurements/HOST.yml`.
     options:
       vllm_allow_downtime:
         description: Consent to the load, which crowds out other clients and can bring a server down.

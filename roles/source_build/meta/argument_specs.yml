@@ -3,6 +3,13 @@
 argument_specs:
   main:
     short_description: Build and install source runtimes
+    description:
+      - >-
+        It builds what `vllm_source_builds` lists, which site.yml does not read. No lock pins them, so a moved branch is
+        built again. An `archive` without `sha256` is read again only with `-e vllm_update=all`. `prune` keeps the
+        newest of each, if the list is in the inventory.
+      - >-
+        The result is `vllm_source_builds_staged.done`, with each environment's `location` and `pin`.
     options:
       vllm_source_builds:
         description: >-

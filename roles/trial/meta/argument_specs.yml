@@ -2,6 +2,10 @@
 argument_specs:
   main:
     short_description: Serve one further service for a while, then put all back
+    description:
+      - >-
+        The playbook `try` runs it. It writes no lock and no history. It stops other services only if it needs their
+        memory, and only with `vllm_allow_downtime`.
     options:
       vllm_try_service:
         description: The service, as in vllm_services.

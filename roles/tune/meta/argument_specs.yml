@@ -2,6 +2,10 @@
 argument_specs:
   main:
     short_description: Find faster settings for a service that answer no worse, and restore it
+    description:
+      - >-
+        The playbook needs `vllm_allow_downtime`, and with `--check` lists what it would try. Every start runs under the
+        memory guard, so a service that has switched that off is refused.
     options:
       vllm_allow_downtime:
         description: Consent to stop the service for the length of the budget.
