@@ -12,7 +12,7 @@ from typing import Any
 
 from ...module_utils.schema.spec import HostConfig, Route, Secrets
 from ...module_utils.schema.validator import Finding, KeyPath, errors_in, shown, suggestion
-from ...module_utils.serving.gateway.routes import NAME
+from ...module_utils.serving.gateway.routes import NAME, host_of
 from ...module_utils.serving.rendering.launches import expectation_of
 from ..config import gateway, nodes
 from ..config.uploads import Uploads, inventory_folder
@@ -38,7 +38,7 @@ def added(own: HostConfig, hosts: list[str], plain: Plain, describe: Describe, r
     service, secrets = wanted.service, wanted.secrets
     if service.desired.is_deployed:
         found = _gather([host for host in hosts if host not in wanted.exclude], plain, describe, at)
-        _require_known(wanted.exclude, [*hosts, *(endpoint.label for endpoint, __ in found)], at / "exclude")
+        _require_known(wanted.exclude, hosts, describe, at / "exclude")
         service = replace(service, routes=_routes([pair for pair in found if pair[0].label not in wanted.exclude], at))
         if not (service.args or wanted.names_host):
             _require_private(endpoints.node_address(given, root), at)
@@ -68,10 +68,18 @@ def _gather(hosts: list[str], plain: Plain, describe: Describe, at: KeyPath) -> 
     return found
 
 
-def _require_known(excluded: list[str], known: list[str], at: KeyPath) -> None:
+def _require_known(excluded: list[str], hosts: list[str], describe: Describe, at: KeyPath) -> None:
+    """After a typo or a rename, the gateway would publish the service that was meant to stay private."""
     for name in excluded:
+        known = hosts
+        if name not in hosts and (host := host_of(name)) in hosts:
+            host_config, findings = describe(host)
+            known = [name] if errors_in(findings) else [f"{host}/{service}" for service in host_config.services]
         if name not in known:
-            at.warn(f"{shown(name)} is neither a host nor a started HOST/SERVICE.{suggestion(name, known)}")
+            at.error(
+                f"{shown(name)} is neither a host nor a HOST/SERVICE, so it would exclude nothing. "
+                f"Correct it or remove it.{suggestion(name, known)}"
+            )
 
 
 def _require_private(address: str, at: KeyPath) -> None:

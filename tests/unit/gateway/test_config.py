@@ -54,6 +54,8 @@ def test_no_change_of_a_replica_changes_the_gateways_unit(rendered):
         (fleet(a=service(ADAPTER), b=service(ADAPTER, model="org/n")), "a/s and b/s are different models"),
         (fleet(a=service(), b=service(api_key=None, allow_unauthenticated=True)), "b/s has no api_key"),
         (fleet(a=service({"port": "x"})), "cannot route to a, which has a mistake: vllm_services.s.args.port"),
+        (fleet({**GATEWAY, "exclude": "a/t"}, a=service()), "Did you mean a/s?"),
+        (fleet({**GATEWAY, "exclude": "s"}, a=service()), "s is neither a host nor a HOST/SERVICE"),
         (fleet({}, a=service()), "vllm_gateway.api_key: is missing"),
         (fleet({"api_key": ""}, a=service()), "vllm_gateway.api_key: is empty"),
         (fleet(True, a=service()), "vllm_gateway: should be a mapping"),
@@ -80,7 +82,8 @@ def test_check_refuses(run, hosts, complaint):
         (fleet({"state": "absent"}), "0 errors"),
         (fleet({**GATEWAY, "state": "stopped"}), "0 errors"),
         (fleet(a=service(api_key=None, allow_unauthenticated=True)), "warning: gw: vllm_gateway: a/s has no api_key"),
-        (fleet({**GATEWAY, "exclude": "a/t"}, a=service()), "Did you mean a/s?"),
+        (fleet({**GATEWAY, "exclude": "a/s"}, a=service(state="stopped")), "0 errors, 0 warnings"),
+        (fleet({**GATEWAY, "exclude": ["a", "a/s"]}, a=service()), "0 errors, 0 warnings"),
     ],
 )
 def test_check_accepts(run, hosts, remark):
