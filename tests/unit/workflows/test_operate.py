@@ -66,6 +66,17 @@ def test_prune_spares_the_way_back_and_deletes_only_with_consent(fleet):
     assert list(map(Path.exists, environments)) == [False, True, True]
 
 
+def test_prune_deletes_nothing_while_the_services_cannot_be_read(fleet):
+    (node,) = fleet.serving("a")
+    first = Path(node.servers["chat"].entry.launch.runtime)
+    for fleet.upstream.torch in ("2.9.1", "2.9.2"):
+        fleet.succeed("site", vllm_update="chat")
+    fleet.inventory["a"]["vllm_like"] = "renamed"
+    assert str(first) in fleet.succeed("prune").output
+    assert "Nothing was deleted" in fleet.run("prune", vllm_allow_delete=True).failed["a"]
+    assert first.exists()
+
+
 def test_replicas_compare_in_turn_and_serve_as_before(fleet):
     nodes = fleet.serving("a", "b", args={"seed": 10})
     comparisons = {"seeds": {"grid": {"seed": [10, 30]}}}

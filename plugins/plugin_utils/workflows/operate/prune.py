@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from ....module_utils.common import humanize
+from ....module_utils.common.errors import FleetError
 from ....module_utils.common.serialize import Diff
 from ....module_utils.operations.prune.prune import tidy
 from ....module_utils.operations.prune.usage import LISTED, PENDING, STARTED, STOPPED, Holder, Named
+from ....module_utils.schema.validator import errors_in
 from ...config.host import read_models
-from ...inventory.hosts import plain_variables
+from ...inventory.hosts import plain_variables, written
 from ...summary import run_summary
 from .. import run
 from ..host import Host
@@ -18,6 +20,11 @@ def prune(host: Host, delete: bool, sums_up: bool = False) -> None:
     if not run.enter(host, sums_up):
         return
     is_deleting = delete and not host.check_mode
+    if is_deleting and (errors := errors_in(written(host.name, host.lookup)[1])):
+        raise FleetError(
+            f"{errors[0].text} Nothing was deleted, because the models that the inventory needs are not known. "
+            "Fix that first."
+        )
     found = host.node.call(tidy, named(host), is_deleting)
     unused = [item for item in found if not item.kept]
     host.report(Diff("unused", "".join(f"{item.name}\n" for item in unused if delete)))
