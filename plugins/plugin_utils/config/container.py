@@ -22,7 +22,9 @@ HINTS = {
 SIZE = TextPattern(r"[0-9]+(\.[0-9]+)?([kKmMgGtT]i?)?[bB]?", "a size such as 64g")
 FORMS = {
     "network": WORD,
-    "ipc": WORD,
+    "ipc": TextPattern(
+        r"host|private|shareable|none|container:\S+", "host, private, shareable, none or container:NAME"
+    ),
     "user": WORD,
     "shm_size": SIZE,
     "memory": SIZE,

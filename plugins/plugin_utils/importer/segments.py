@@ -79,7 +79,7 @@ class _Splitter:
             bare = line.lstrip()
             if bare.startswith("#!") or lines.FENCE.match(line[:200]):
                 self.found.append(PasteLine("", "break"))
-            elif bare:
+            elif bare and (self.found or bare.rstrip() != "---"):  # how a YAML file may start
                 after = self._document(start, bare) or self._shell(start + len(line) - len(bare), line, after)
             start = after
         return self.found

@@ -439,5 +439,19 @@ def test_a_recipes_own_word_on_its_nodes_counts(more, size, nodes, is_missing):
     assert (entry.service.get("nodes"), bool(entry.missing)) == (nodes, is_missing)
 
 
+def test_a_document_marker_changes_nothing():
+    marked, plain = one(f"---\n{COMPOSE}"), one(COMPOSE)
+    assert (marked.service, marked.notes) == (plain.service, plain.notes)
+
+
+def test_a_recipe_may_spell_vllm_as_the_project_does():
+    assert one(f"container: {IMAGE}\nruntime: vLLM\ncommand: vllm serve org/m").service["model"] == "org/m"
+
+
+def test_an_ipc_mode_that_docker_refuses_is_named():
+    entry = one(f"docker run --ipc=Host {IMAGE} --model org/m")
+    assert "Not carried over: the container's --ipc." in entry.notes
+
+
 def test_a_web_pages_spaces_in_yaml_change_nothing():
     assert one(COMPOSE.replace(": ", ":\u00a0").replace("- ..", "-\u00a0..")).service == one(COMPOSE).service

@@ -31,8 +31,8 @@ def is_recipe(document: dict[Any, Any]) -> bool:
 
 
 def read(recipe: dict[Any, Any], context: PasteContext) -> None:
-    if "vllm" not in str(recipe.get("runtime") or "vllm"):
-        context.note("Not carried over: a recipe for another server than vLLM.")
+    if "vllm" not in str(recipe.get("runtime") or "vllm").lower():
+        context.note("Not carried over: a recipe whose runtime is not vllm.")
         return
     defaults, given = mapping(recipe.get("defaults")), mapping(recipe.get("env"))
     values = {"model": recipe.get("model") or unknown("model"), **defaults}
