@@ -1,4 +1,4 @@
-"""YAML that goes into a user's inventory, where what looks like a template must not become one."""
+"""Reading a user's YAML, and writing it so that what looks like a template does not become one."""
 
 from __future__ import annotations
 
@@ -8,10 +8,25 @@ from typing import Any
 import yaml
 
 TEMPLATE = re.compile(r"\{[{%#]|^#jinja2:")
+Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class VaultReference(str):
     """A reference to a vault variable: the one kind of text that Ansible is meant to template."""
+
+
+class PlainLoader(Base):  # type: ignore[misc]
+    """Dates, and tags such as !vault or Compose's !override, stay what they look like."""
+
+
+def untagged(loader: Any, node: yaml.Node) -> Any:
+    if isinstance(node, yaml.ScalarNode):
+        return loader.construct_scalar(node)
+    return loader.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else loader.construct_mapping(node)
+
+
+for _tag in (None, *(f"tag:yaml.org,2002:{kind}" for kind in ("timestamp", "binary", "set", "omap", "pairs"))):
+    PlainLoader.add_constructor(_tag, untagged)
 
 
 class _Dumper(yaml.SafeDumper):

@@ -15,21 +15,20 @@ from typing import Any
 import yaml
 
 from ...module_utils.common.errors import FleetError
-from ..config.snippets import TEMPLATE, VaultReference, dump
+from ..config.snippets import TEMPLATE, PlainLoader, VaultReference, dump
 
 Keys = tuple[Any, ...]
 Changes = Mapping[Keys, Any]  # new values, by the keys that lead to each
 REMOVED: Any = object()
 BOM, ALIAS = "\ufeff", "alias"
-Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class NotEditable(FleetError):
     pass
 
 
-class _Loader(Base):  # type: ignore[misc]
-    """Tells a template from the same text under !unsafe. Dates and other tags stay what they look like."""
+class _Loader(PlainLoader):
+    """Tells a template from the same text under !unsafe."""
 
 
 def _text(loader: Any, node: yaml.Node) -> str:
@@ -37,15 +36,7 @@ def _text(loader: Any, node: yaml.Node) -> str:
     return VaultReference(text) if TEMPLATE.search(text) else text
 
 
-def _untagged(loader: Any, node: yaml.Node) -> Any:
-    if isinstance(node, yaml.ScalarNode):
-        return loader.construct_scalar(node)
-    return loader.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else loader.construct_mapping(node)
-
-
 _Loader.add_constructor("tag:yaml.org,2002:str", _text)
-for _tag in (None, *(f"tag:yaml.org,2002:{kind}" for kind in ("timestamp", "binary", "set", "omap", "pairs"))):
-    _Loader.add_constructor(_tag, _untagged)
 
 
 class _Composer(yaml.SafeLoader):

@@ -19,8 +19,8 @@ from ansible_collections.gpufleet.vllm.plugins.module_utils.serving import stagi
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serving.rendering import launches
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serving.state import units
 from ansible_collections.gpufleet.vllm.plugins.module_utils.system.facts import Observed
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.config.snippets import PlainLoader
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.importer import paste, writing
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.importer.forms.documents import Typed
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.importer.repair import damage
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.planning.pins import planning
 from hypothesis import HealthCheck, given, settings
@@ -117,7 +117,7 @@ def rendered(keys, supervisor="systemd"):
 def reread(text, **options):
     """By way of the YAML that the user gets."""
     entry = one(text, **options)
-    (service,) = yaml.load(writing.as_yaml([entry]), Typed)["vllm_services"].values()
+    (service,) = yaml.load(writing.as_yaml([entry]), PlainLoader)["vllm_services"].values()
     return described([replace(entry, service=service)])[entry.name], entry
 
 
@@ -143,7 +143,7 @@ def test_a_rendered_unit_imports_as_the_same_service(keys, supervisor):
 def survives(data):
     with contextlib.suppress(FleetError):
         imported = paste.read(damage.decode(data))
-        assert yaml.load(writing.as_yaml(imported).encode(), Typed)
+        assert yaml.load(writing.as_yaml(imported).encode(), PlainLoader)
 
 
 PIECES = [

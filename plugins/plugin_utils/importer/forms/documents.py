@@ -13,32 +13,20 @@ import yaml
 
 from ....module_utils.common.errors import FleetError
 from ....module_utils.schema import flags
+from ...config.snippets import PlainLoader, untagged
 from ..paste_context import MAX_DEPTH, TOO_DEEP, PasteContext
 from ..repair.lines import FENCE, line_at
 from ..repair.scanning import straightened
 
 KEY = re.compile(r"(?:- )?(?:[a-z][\w.-]{0,80}|<<):(?:\s|$)")
-Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class Typed(Base):  # type: ignore[misc]
-    """Dates and tags such as Compose's !override stay what they look like."""
-
-
-class Verbatim(Typed):
+class Verbatim(PlainLoader):
     """For a reader such as Compose, to which 0.90, `on` and 22:22 are text."""
 
 
-def _untagged(loader: Any, node: yaml.Node) -> Any:
-    if isinstance(node, yaml.ScalarNode):
-        return loader.construct_scalar(node)
-    return loader.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else loader.construct_mapping(node)
-
-
-for _tag in (None, *(f"tag:yaml.org,2002:{kind}" for kind in ("timestamp", "binary", "set", "omap", "pairs"))):
-    Typed.add_constructor(_tag, _untagged)
 for _kind in ("int", "float", "bool"):
-    Verbatim.add_constructor(f"tag:yaml.org,2002:{_kind}", _untagged)
+    Verbatim.add_constructor(f"tag:yaml.org,2002:{_kind}", untagged)
 
 
 def extent(text: str, start: int) -> int:
@@ -57,7 +45,7 @@ def extent(text: str, start: int) -> int:
     return end
 
 
-def load(text: str, context: PasteContext, loader: type = Typed) -> Any:
+def load(text: str, context: PasteContext, loader: type = PlainLoader) -> Any:
     """Raises ValueError, with the cause, for what is not YAML."""
     text = textwrap.dedent(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(2), text))
     text = straightened(text)
@@ -76,7 +64,7 @@ def measure(text: str, context: PasteContext) -> None:
     """Charges for the document as if its aliases were written out."""
     sizes: dict[str, int] = {}
     opened: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, Base):
+    for event in yaml.parse(text, PlainLoader):
         before = context.work
         if isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, __ in opened):
