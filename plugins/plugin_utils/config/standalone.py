@@ -12,7 +12,8 @@ from .settings import Variables
 from .source import SOURCE_KEYS
 from .uploads import Uploads
 
-LISTS = IMAGES, SOURCE_BUILDS = "vllm_images", "vllm_source_builds"
+IMAGES = "vllm_images"
+LISTS = (IMAGES, "vllm_source_builds")
 RuntimeSpec = ImageSpec | EnvironmentSpec
 
 

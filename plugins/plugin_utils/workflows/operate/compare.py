@@ -54,9 +54,12 @@ def keep_plan(host: Host, chosen: list[Candidate], node: Inspection) -> dict[str
     return {"needs_staging": plan.needs is not None or bool(plan.inquiries), "needs_turn": True}
 
 
+def machine_of(host: Host) -> Observed:
+    return in_force(host.get(Artifacts).plan.observed, host.read(p2p.INPUTS, p2p.read).prove)
+
+
 def compare(host: Host) -> None:
-    artifacts = host.get(Artifacts)
-    staged, machine = artifacts.by_service(), in_force(artifacts.plan.observed, host.read(p2p.INPUTS, p2p.read).prove)
+    staged, machine = host.get(Artifacts).by_service(), machine_of(host)
     host.changed = True
     for name, group in _comparisons(host).items():
         if not all(candidate.key in staged for candidate in group.candidates.values()):
@@ -137,8 +140,7 @@ def run_group(
     with measurements.editing(host.lock_path()) as kept:
         kept.comparisons[name] = comparison
     host.node.call(forget, begun.keys)
-    if outcome.down:
-        raise FleetError("\n".join([f"{', '.join(outcome.down)} is not serving again. Run site.yml.", *outcome.notes]))
+    require_serving(outcome.down, outcome.notes)
 
 
 def wanted_of(
@@ -200,6 +202,12 @@ def outcome_of(host: Host, name: str, service: str) -> on_node.CompareResult:
     restoring = host.node.wait([again])[again]
     notes = serialize.load(on_node.CompareResult, restoring.result).notes if restoring.result else [restoring.error]
     raise FleetError("\n".join(dict.fromkeys([*job.error.splitlines(), *notes, "A new run goes on from here."])))
+
+
+def require_serving(down: list[str], notes: list[str]) -> None:
+    if down:
+        text = f"{', '.join(down)} did not come back and is down. Run `vllm-fleet apply` or site.yml."
+        raise FleetError("\n".join([text, *notes]))
 
 
 def _port_apart(port: int) -> int:

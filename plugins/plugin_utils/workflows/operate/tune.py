@@ -22,13 +22,11 @@ from ....module_utils.schema.merging import merge
 from ....module_utils.schema.spec import Service
 from ....module_utils.schema.validator import choices_hint, valid
 from ....module_utils.serving.launch.launch import RUNTIME
-from ....module_utils.serving.launch.tuning import in_force
 from ....module_utils.serving.rendering import launches
 from ....module_utils.system.facts import Observed
 from ....module_utils.system.gpus import chosen
 from ...checks import version
 from ...config import comparisons
-from ...config.machine import p2p
 from ...config.tune import VARIABLES, TuneSpec, prompts_in, read
 from ...inventory import candidates
 from ...inventory.candidates import Candidate
@@ -63,7 +61,7 @@ def plan_tuning(host: Host) -> dict[str, bool]:
 
 def tune(host: Host) -> None:
     spec, artifacts = host.read(VARIABLES, read), host.get(Artifacts)
-    current, machine = _current(host, spec), in_force(artifacts.plan.observed, host.read(p2p.INPUTS, p2p.read).prove)
+    current, machine = _current(host, spec), compare.machine_of(host)
     if staged := artifacts.by_service().get(current.key):
         (_loaders if spec.goal == "start" else _settings)(host, spec, current, staged, machine)
 
@@ -132,8 +130,7 @@ def _settings(host: Host, spec: TuneSpec, current: Candidate, staged: dict[str, 
     with measurements.editing(host.lock_path()) as kept:
         kept.tunings.setdefault(service.name, {})[spec.goal] = tuning
     host.node.call(forget, result.keys)
-    if outcome.down:
-        raise FleetError("\n".join([f"{', '.join(outcome.down)} is not serving again. Run site.yml.", *outcome.notes]))
+    compare.require_serving(outcome.down, outcome.notes)
     if tuning.ending == "failed":
         raise FleetError(f"{service.name} could not be measured as it is, so nothing was tuned. The cause is above.")
 

@@ -8,14 +8,12 @@ from typing import Any
 
 from ....module_utils.client.bench.results import Load
 from ....module_utils.common import files, serialize
-from ....module_utils.common.errors import FleetError, required
+from ....module_utils.common.errors import required
 from ....module_utils.operations.compare import job as on_node
 from ....module_utils.operations.compare.trials import forget
 from ....module_utils.operations.compare.versions import Builds, Outcome
 from ....module_utils.schema.spec import HostConfig
 from ....module_utils.schema.validator import valid
-from ....module_utils.serving.launch.tuning import in_force
-from ...config.machine import p2p
 from ...inventory import runtimes, yaml_text
 from ...inventory.candidates import Candidate
 from ...inventory.hosts import describe_host
@@ -66,7 +64,7 @@ def plan_versions(host: Host, folder: str) -> dict[str, bool]:
 
 def try_versions(host: Host, folder: str) -> None:
     question, artifacts = _question(folder), host.get(Artifacts)
-    staged, machine = artifacts.by_service(), in_force(artifacts.plan.observed, host.read(p2p.INPUTS, p2p.read).prove)
+    staged, machine = artifacts.by_service(), compare.machine_of(host)
     name, candidates, host.changed = question.service, _candidates(host, question), True
     last, secrets = list(candidates.values())[-1], host.host_config.secrets[question.service]
     if question.builds:
@@ -83,8 +81,7 @@ def try_versions(host: Host, folder: str) -> None:
     for note in result.notes:
         host.say(f"{host.name}: {note}")
     host.node.call(forget, outcome.keys)
-    if result.down:
-        raise FleetError(f"{', '.join(result.down)} is not serving again. Run site.yml.")
+    compare.require_serving(result.down, [])
 
 
 def _question(folder: str) -> Question:
