@@ -163,7 +163,7 @@ def test_a_dropped_nightly_travels_and_a_dead_and_a_rotten_peer_give_way(scenari
     run = own_fleet.run("site", third)
     second.run(ROT)
     own_fleet.set(island, vllm_peers=False)
-    assert f"It cannot copy from {island.name}" in run
+    assert f"This host cannot copy from {island.name}" in run
     assert f"could not be copied from {second.name}: its model.safetensors does not have the pinned hash" in run
     assert f"acme/small: copies it from {first.name}" in run
     assert hub_downloads(scenario, "acme/small")["model.safetensors"] == 1
@@ -208,7 +208,7 @@ def test_behind_a_firewall_a_node_fetches_at_once(scenario, own_fleet, nodes, ch
         scenario.registry.host.put("{}", f"{scenario.hub.root}/hub.json")
         first.run(f"ip route del blackhole {second.address}")
     run = fleet.Run(*reversed((process.communicate(timeout=600)[0], process.returncode)))
-    assert (run.rc, f"It cannot copy from {first.name}" in run, "vllm_peer_ports" in run) == (0, True, True), run
+    assert (run.rc, f"This host cannot copy from {first.name}" in run, "vllm_peer_ports" in run) == (0, True, True), run
 
 
 @pytest.mark.slow

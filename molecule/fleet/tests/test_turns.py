@@ -166,8 +166,10 @@ def test_a_replica_that_does_not_come_back_spares_the_other_in_this_run_and_the_
     before = boot_ids(pair)
     with traffic(pair) as seen:
         run = own_fleet.run(driver, *pair, fails=True, nvidia_driver_version=595, **CONSENT)
-        assert f"{first.name}: It does not serve again after the driver change" in run and "out of memory" in run
-        assert f"{second.name}: It was left as it is, because the driver change of {first.name} has not ended" in run
+        assert f"{first.name}: This host is not serving again after the driver change" in run and "out of memory" in run
+        assert (
+            f"{second.name}: This host was left as it is, because the driver change of {first.name} has failed" in run
+        )
         run = own_fleet.run(driver, *pair, fails=True, nvidia_driver_version=595, **CONSENT)
     assert f"the last replica of chat: the one on {first.name} does not answer" in run and f"-l {second.name}" in run
     assert [old == new for old, new in zip(before, boot_ids(pair), strict=True)] == [False, True]

@@ -191,7 +191,7 @@ def test_a_pull_request_is_installed_editable_with_precompiled_kernels(scenario,
     builder.run(f"cp $(ls -tr {HOME}/wheels/*/*.whl | head -1) /srv/k.whl")
     change(ref=None, pull_request=7, precompiled="/srv/k.whl", editable=True)
     run = scenario.fleet.run("site", builder)
-    assert "there is no way back" in run
+    assert "a rollback cannot undo them" in run
     assert compilations(builder) == before
     checkout = re.search(r"checkout is (\S+)\. ", run.output)[1]
     builder.run(f"echo 'EDITED = 2' >>{checkout}/vllm/__init__.py && test -s {checkout}/vllm/_C.abi3.so")

@@ -37,10 +37,10 @@ def check_combinations(service: Service, version: Version, present: list[Gpu], a
             version.is_certain and version.is_since("0.11.0"), "needs enable-log-requests: true."
         )
     if "gpu-memory-utilization" in args and not 0 < values.fraction(args, "gpu-memory-utilization") <= 1:
-        (here / "gpu-memory-utilization").error("is a fraction between 0 and 1, such as 0.8.")
+        (here / "gpu-memory-utilization").error("should be a fraction between 0 and 1, such as 0.8.")
     for flag in sorted(args.keys() - {"gpu-memory-utilization"}):
         if flags.KINDS.get(flag) == "number" and not NUMBER.fullmatch(str(args[flag]).strip()):
-            (here / flag).error("is a number, such as 32768 or 32K, without a comma or a space.")
+            (here / flag).error("should be a number, such as 32768 or 32K, without a comma or a space.")
     _judge_batches(args, here / "max-num-batched-tokens")
     _judge_limits(args.get("limit-mm-per-prompt"), version, here / "limit-mm-per-prompt")
     _judge_ranks(service, present, at)
@@ -56,7 +56,7 @@ def _judge_batches(args: dict[str, Any], at: KeyPath) -> None:
         amount(args.get(flag)) for flag in ("max-num-batched-tokens", "max-num-seqs", "max-model-len")
     )
     if batch and sequences and batch < sequences:
-        at.error(f"is below max-num-seqs. Raise it to {sequences} or more, or lower that.")
+        at.error(f"is below max-num-seqs. Raise it to {sequences} or more, or lower max-num-seqs.")
     if batch and length and batch < length and args.get("enable-chunked-prefill") is False:
         # Some releases chunk whatever the flag says.
         at.warn(f"is below max-model-len, which vLLM refuses without chunked prefill. Raise it to {length}.")

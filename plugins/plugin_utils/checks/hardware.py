@@ -57,7 +57,9 @@ def _cards(item: Any, at: KeyPath) -> list[tuple[str, str, int]]:
     if name == SPARK:
         mib = SPARK_GIB.get(gib or 128, 0) * 1024
         if not mib:
-            at.error("is no size of a Spark. Write DGX Spark 64GB, or DGX Spark for the one with 128 GB.")
+            at.error(
+                "is not a memory size that a Spark has. Write DGX Spark 64GB, or DGX Spark for the one with 128 GB."
+            )
     elif gib and abs(gib * 1024 - mib) > 1024:  # the same chip with another size
         mib = gib * 1024
     return [(name, capability, mib)] * (int(number[1]) if number else 1)

@@ -75,8 +75,8 @@ def _from_cache(spec: ModelSpec) -> ModelFiles | None:
 
 def _reason(error: hub.HubError, spec: ModelSpec) -> str:
     return {
-        "gated": "has it gated: accept its terms, and set vllm_hf_token",
+        "gated": "says that the model is gated: accept its terms, and set vllm_hf_token",
         "token": "rejects the token: correct vllm_hf_token",
         "revision": f"has no revision {spec.revision or 'main'} of it",
         "network": f"cannot be reached ({error.detail})",
-    }.get(error.kind, "does not have it, or hides it: check the name and vllm_hf_token")
+    }.get(error.kind, "does not have the model, or it is private: check the name and vllm_hf_token")

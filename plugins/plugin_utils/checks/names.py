@@ -58,7 +58,7 @@ def _judge_flag(flag: str, version: Version, is_closed: bool, at: KeyPath) -> No
     elif is_closed:
         advice = _suggestion(flag, known) or "Remove it."
     else:  # a fork's own flag often resembles one of upstream's
-        advice = _suggestion(flag, known, cutoff=0.85) or "The staged vLLM will judge it."
+        advice = _suggestion(flag, known, cutoff=0.85) or "vLLM itself checks the flag when you deploy."
     at.note(is_closed, message + advice)
 
 
@@ -74,9 +74,7 @@ def _judge_value(flag: str, value: str, version: Version, is_closed: bool, at: K
         pair = "=".join(sorted((value, TWINS[value])))
         if pair in history.names("same parser", version.release):
             since = history.releases_by_name("same parser")[pair][0]
-            advice = (
-                f"Write {TWINS[value]}." if version.number else "Only on an earlier runtime does the choice matter."
-            )
+            advice = f"Write {TWINS[value]}." if version.number else "The choice matters only on an older vLLM."
             at.warn(f"{value} is the same parser as {TWINS[value]} since vLLM {since}. {advice}")
 
 

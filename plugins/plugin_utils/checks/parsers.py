@@ -175,7 +175,7 @@ def of_files(files: ModelFiles) -> dict[str, Choice]:
         return {TOOL: Choice("mistral", "the model has Mistral's tokenizer") if is_mistral else none, REASONING: none}
     why = "the chat template has no tools"
     if re.search(r"\btool", files.template):
-        why = "the chat template's tool calls are in no format that is certain. The model's card may name a parser"
+        why = "the chat template's tool calls are in no format that is recognized. The model's card may name a parser"
     return {TOOL: Choice("", why), REASONING: _thinking(files, "")}
 
 
@@ -193,7 +193,7 @@ def _thinking(files: ModelFiles, tool: str) -> Choice:
             return Choice(rule.reasoning, why if rule.reasoning else "vLLM's recipes for this family use none")
     if always and "thinking" not in template and "</think>" not in template.rpartition("add_generation_prompt")[2]:
         return Choice("deepseek_r1", f"the chat template opens every answer with {THINK}")
-    return Choice("", f"the model can think in {THINK}, but a wrong parser would take whole answers for thoughts")
+    return Choice("", f"the model can think in {THINK}, but a wrong parser would return whole answers as reasoning")
 
 
 def _fits(rule: Rule, files: ModelFiles) -> bool:
@@ -219,7 +219,10 @@ def check_parsers(service: Service, files: ModelFiles | None, at: KeyPath) -> No
         return
     model = service.models["model"].name
     recipe, found = recipes.find(model, []), of_files(files) if files else {}
-    for flag, harm in ((TOOL, "Tool calls would not be recognized."), (REASONING, "It would not find the thoughts.")):
+    for flag, harm in (
+        (TOOL, "Tool calls would not be recognized."),
+        (REASONING, "The reasoning would not be separated from the answer."),
+    ):
         wanted = [found[flag]] if flag in found and found[flag].parser else []
         if recipe and flag in recipe.args:
             wanted.insert(0, Choice(recipe.args[flag], "vLLM's recipe says so"))
@@ -231,8 +234,8 @@ def check_parsers(service: Service, files: ModelFiles | None, at: KeyPath) -> No
         never_thinks = files and files.template and not re.search("(?i)think|reasoning", files.template)
         if not wanted and never_thinks and flag == REASONING and given in THINK_PARSERS.split():
             (at / "args" / flag).warn(
-                f"{shown(given)} does not fit {model}, whose chat template knows no thinking. "
-                "It may take whole answers for thoughts. Remove it."
+                f"{shown(given)} does not fit {model}, whose chat template has no thinking mode. "
+                "The parser may return whole answers as reasoning. Remove it."
             )
         groups = [group for choice in wanted for group in _groups(flag) if choice.parser in group]
         if groups and not any(given in group for group in groups):

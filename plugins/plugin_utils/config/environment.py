@@ -31,7 +31,9 @@ def read_env(value: Any, at: KeyPath) -> dict[str, str | None]:
         elif name in (architectures.TORCH, architectures.FLASHINFER) and item is not None:
             env[name] = _architectures(name, str(item), at / name)
         elif isinstance(item, Unquoted) and item.is_truth:
-            (at / name).error(f'is a word that YAML reads as a switch. Write "{item}" in quotes, or {int(item.value)}.')
+            (at / name).error(
+                f'is a word that YAML reads as true or false. Write "{item}" in quotes, or {int(item.value)}.'
+            )
         elif isinstance(item, Vaulted):
             is_plain = item.is_incidental and (credentials.is_harmless_variable(name, item) or PATH.fullmatch(item))
             env[name] = str(item) if is_plain else item

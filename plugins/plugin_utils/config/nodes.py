@@ -51,7 +51,7 @@ def check(service: Service, at: KeyPath) -> None:
         return
     for flag in DERIVED:
         if flag in service.args:
-            (at / "args" / flag).error("follows from nodes. Remove it.")
+            (at / "args" / flag).error("is set automatically from nodes. Remove it.")
     if "VLLM_HOST_IP" in service.env:
         (at / "env.VLLM_HOST_IP").error("differs from node to node. Remove it; network chooses the link.")
     for flag in ("distributed-executor-backend", "data-parallel-backend"):
@@ -82,7 +82,8 @@ def check_ports(services: dict[str, Service], at: KeyPath) -> None:
             )
         elif service.host != started[holder].host:
             (at / name / "args.host").error(
-                f"is not that of {shown(holder)}, whose port it shares. Give both the same host, or another port."
+                f"differs from the host of {shown(holder)}, which has the same port. "
+                "Give both the same host, or another port."
             )
     for name, service in started.items():
         port = service.as_its_server.port

@@ -43,6 +43,4 @@ def check(service: Service, given: Collection[str], at: KeyPath) -> None:
         elif flag in NOT_THROUGH_THE_FRONT and value:
             (at / "args" / flag).error("cannot be used on demand. Remove it, or use state: started.")
     if service.sleep_level and "api_key" not in given:
-        (at / "sleep_level").error(
-            "opens routes that control the server, and only a key closes them. Add api_key: auto."
-        )
+        (at / "sleep_level").error("opens endpoints that control the server, so it needs a key. Add api_key: auto.")

@@ -36,7 +36,7 @@ WHEEL = TextPattern(
 )
 CAPABILITY = TextPattern(r"[0-9]{1,2}\.[0-9]", 'a compute capability such as "8.6" or "12.0", without a suffix')
 
-KEEP_SECRETS_OUT = "which would land in the lock. Use vllm_environment, or the node's .netrc or SSH key."
+KEEP_SECRETS_OUT = "which would be written to the lock. Use vllm_environment, or the node's .netrc or SSH key."
 
 
 def read_source(given: dict[str, Any], at: KeyPath, files: Uploads) -> Source:

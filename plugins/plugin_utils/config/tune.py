@@ -44,7 +44,7 @@ def read(host: str, variables: Mapping[str, Any]) -> tuple[TuneSpec, list[Findin
     if not 0 < spec.budget <= seconds_in(LONGEST):
         at.error(f"should be a time such as 90m or 4h, and at most {LONGEST}.")
     if spec.prompts and spec.goal == "start":
-        path_at.error("has no use in timing a start. Tune for chat, agent or batch.")
+        path_at.error("is not used when tuning the start time. Tune for chat, agent or batch.")
     return spec, given.root.findings
 
 

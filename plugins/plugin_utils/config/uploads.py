@@ -39,7 +39,9 @@ class Uploads:
         try:
             if not path.is_dir():
                 if dockerfile is None or not NODE_PATH.fits(written):
-                    at.error(f"{path} is not a folder on the controller. A relative path starts at the inventory's.")
+                    at.error(
+                        f"{path} is not a folder on the controller. A relative path starts at the inventory's folder."
+                    )
                 return None
             digest = context.digest(path, dockerfile, context.ON_CONTROLLER) if self.hashing else ""
         except (FleetError, OSError) as error:

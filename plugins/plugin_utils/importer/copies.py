@@ -58,7 +58,9 @@ class Copy:
 def new_in(inventory: Path, copies: Iterable[Copy]) -> list[Copy]:
     new = [copy for copy in {copy.path: copy for copy in copies}.values() if not copy.is_in(inventory)]
     if edited := next((inventory / copy.home for copy in new if (inventory / copy.home).exists()), None):
-        raise FleetError(f"{edited} has been edited since the recipe brought it. Rename or remove that folder first.")
+        raise FleetError(
+            f"{edited} has been edited since it was copied from the recipe. Rename or remove that folder first."
+        )
     return new
 
 

@@ -77,7 +77,7 @@ def without_undefined_secrets(entry: Imported, variables: Collection[str]) -> Im
     keys = service.get("api_key")
     if missing.intersection(keys if isinstance(keys, list) else [keys]):
         service["api_key"] = AUTO
-        notes.append("Changed: api_key is auto, so the server gets a new key in the place of the paste's.")
+        notes.append("Changed: api_key is auto, so the server gets a new key instead of the one in the paste.")
     if secret_env := service.pop("secret_env", {}):
         left_out = {name: value.split()[1] for name, value in secret_env.items() if value.split()[1] in unknown}
         service |= {"secret_env": rest} if (rest := {n: v for n, v in secret_env.items() if n not in left_out}) else {}
@@ -146,7 +146,7 @@ def _distinct(context: PasteContext) -> list[tuple[arguments.Arguments, Scope]]:
         if is_help or is_sentence or (launch.is_mention and (is_word or (models and is_slight))):
             context.note("Left out: a mention of a launch, or a fragment of one.")
         elif context.setting.joins_ranks and nodes.is_further_rank(given.args) and given.model in heads:
-            context.note("Changed: the launches of the further ranks follow from the first one's, and from nodes.")
+            context.note("Changed: the commands for the other nodes are made from the first one, and from nodes.")
         elif any(_essence(given, launch.scope) == _essence(*other) for other in found):
             context.note("Left out: a launch that the paste repeats.")
         else:

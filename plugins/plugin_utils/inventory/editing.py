@@ -103,7 +103,7 @@ class Edit:
             if self.files:
                 print(
                     f"\nThe edit stays in {self.place}, since a download or a switch goes on without this command. "
-                    "`vllm-fleet apply` follows it to its end.",
+                    "Run `vllm-fleet apply` to follow its progress.",
                     file=sys.stderr,
                 )
             raise
@@ -116,7 +116,7 @@ class Edit:
         if wrong := [host for host in self.expected if not _agree(_read(self.inventory, host), self.expected[host])]:
             raise FleetError(
                 f"An edit of {self.place} would not give {listed(wrong)} the intended services, as when a template "
-                f"or another file has a say. Nothing was changed. {self.advice}"
+                f"or another file overrides it. Nothing was changed. {self.advice}"
             )
 
     def _undo(self) -> None:
@@ -283,7 +283,7 @@ def _place(inventory: Inventory, host: str, expected: dict[str, Any]) -> tuple[P
     with contextlib.suppress(NotEditable):
         if path.is_file() and len(places := list(_ending_in(yaml_text.load(user_files.read(path)), end))) == 1:
             return path, places[0]
-    raise NotEditable(f"The {SERVICES} of {found.place} is not plain YAML that stands in one place.")
+    raise NotEditable(f"The {SERVICES} of {found.place} is not plain YAML in a single place.")
 
 
 def _is_shared(inventory: Inventory, host: str, place: str, value: Any) -> bool:

@@ -86,8 +86,8 @@ def _require_private(address: str, at: KeyPath) -> None:
     with contextlib.suppress(ValueError):  # a name
         if ipaddress.ip_address(address).is_global:
             at.error(
-                f"would take its key in plain HTTP at {address}, a public address. Give it tls, or a host on a private "
-                "network. Behind a firewall or a proxy that does TLS, say host: 0.0.0.0."
+                f"would receive its key over plain HTTP at {address}, a public address. Give it tls, or a host on a "
+                "private network. Behind a firewall or a proxy that does TLS, say host: 0.0.0.0."
             )
 
 
@@ -102,7 +102,7 @@ def _routes(found: list[tuple[Endpoint, Secrets]], at: KeyPath) -> list[Route]:
             is_replica = any(served[name] > 1 for name in endpoint.service.served_names)
             at.note(
                 is_replica,
-                f"{endpoint.label} has no api_key, whose guard keeps the gateway away while a server is drained or "
+                f"{endpoint.label} has no api_key, so the gateway could send it requests while it is draining or "
                 f"unverified. Give it one, {fix}",
             )
         expected = expectation_of(endpoint.service)

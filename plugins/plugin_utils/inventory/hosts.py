@@ -117,7 +117,7 @@ def _follow(host: str, own: dict[str, Any], lookup: Lookup, at: KeyPath) -> list
             at.error(no_such_host(other, lookup(host).get("groups", {}).get("all", [])))
             break
         if not is_node(variables):
-            at.error(f"{other} has no vllm_services. Name a host that has.")
+            at.error(f"{other} has no vllm_services. Name a host that has services.")
             break
         plain, findings = plain_variables(variables, (*DEFINITIONS, "vllm_like", "inventory_dir"), other)
         for finding in findings:

@@ -64,7 +64,7 @@ def _read(host: str, service: str, variables: Mapping[str, Any], at: KeyPath) ->
     try:
         key = files.read(path_of(host, service, variables)).strip()
     except FleetError as error:
-        at.error(f"cannot be kept. {error}")
+        at.error(f"cannot be saved. {error}")
     except OSError as error:
         at.error(f"cannot be read from {error.filename}: {error.strerror}. Work in a checkout of your own.")
     else:

@@ -75,7 +75,7 @@ def edited(text: str, changes: Changes) -> str:
     except (yaml.YAMLError, NotEditable, RecursionError):
         is_right = False
     if not is_right:
-        raise NotEditable("The file cannot take this without changing something else in it, as through an anchor.")
+        raise NotEditable("This edit would change something else in the file too, as through a YAML anchor.")
     if text and not text.endswith("\n") and is_same(load(bare := result.rstrip("\r\n")), wanted):
         result = bare
     return BOM * text.startswith(BOM) + result

@@ -44,7 +44,9 @@ class Lock:
 def path_of(host: str, variables: Mapping[str, Any]) -> Path:
     """Beside the first source that names the host, unless another has its lock: the order of -i must not lose it."""
     if not (first := inventory_folder(variables)):
-        raise FleetError("It comes from no inventory file, so its lock has no place. Pass -i with a file or a folder.")
+        raise FleetError(
+            "This host is in no inventory file, so its lock cannot be saved. Pass -i with a file or a folder."
+        )
     folders = [Path(first), *folders_of(variables.get("ansible_inventory_sources", ()))]
     paths = [Path(folder, ".locks", host.replace("/", "_") + ".yml") for folder in folders]
     return next((path for path in paths if path.exists()), paths[0])

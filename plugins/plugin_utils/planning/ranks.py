@@ -59,7 +59,7 @@ def of_service(service: Service) -> dict[str, RankInspection]:
 
 def without(name: str, missing: list[str]) -> str:
     return (
-        f"{name} needs {listed(missing)}, which did not get this far. Nothing was changed here. "
+        f"{name} needs {listed(missing)}, which failed or was unreachable in this run. Nothing was changed here. "
         f"To go on without it, set state: stopped on {name}."
     )
 

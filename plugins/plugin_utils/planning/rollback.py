@@ -113,12 +113,14 @@ def of_nodes(nodes: dict[str, RankInspection], latest: list[str] | None = None) 
     ways = {host: RollbackTarget(node.way_back.started) for host, node in nodes.items() if node.way_back}
     for host in [host for host in ways if latest is not None and host not in latest]:
         ways[host] = RollbackTarget(
-            nodes[host].state.started, f"It stays as it is: the latest change was on {listed(latest or [])}."
+            nodes[host].state.started, f"This host stays as it is: the latest change was on {listed(latest or [])}."
         )
     # A node that stays can hold up another in turn.
     while held := {host: later for host in ways if (later := _changed_since(host, nodes, ways))}:
         for host, later in held.items():
-            why = f"It keeps its services: its last change was made with {listed(later)}, which has changed since."
+            why = (
+                f"This host keeps its services: its last change was made with {listed(later)}, which has changed since."
+            )
             ways[host] = RollbackTarget(nodes[host].state.started, why)
     return ways | {host: _without_history(host, nodes, ways) for host in nodes if host not in ways}
 

@@ -133,7 +133,7 @@ class Rollout:
         for name, rank in self.intents[host].ranks.items():
             old = rank.before.hosts if rank.before and rank.is_touched else []
             if gone := [other for other in old if other != host and other not in partners]:
-                yield f"{name} changes without its rank on {listed(gone)}, so there may be no way back to it."
+                yield f"{name} changes without its rank on {listed(gone)}, so a rollback may not be possible."
 
     def _require_same(self, name: str, span: Topology) -> None:
         if missing := [host for host in span.hosts if host not in self.intents]:

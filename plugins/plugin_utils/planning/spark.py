@@ -51,7 +51,7 @@ def require_room(host: str, variables: Mapping[str, Any], target: State, seen: O
     spark = reserve.Spark(seen.memory_gib, _reserve_gib(host, variables))
     for level, text in reserve.findings(services, spark) if _is_spark(seen) else ():
         if level == "error":
-            raise FleetError(f"{text} Nothing was changed. Rolling back the whole host would also do.")
+            raise FleetError(f"{text} Nothing was changed. You can also roll back the whole host.")
 
 
 def _is_spark(seen: Observed) -> bool:

@@ -72,20 +72,24 @@ def concerns(node: ReportedNode, signals: dict[str, Signal]) -> Iterator[tuple[s
 def _noted(node: ReportedNode, playbook: str, now: float) -> Signal:
     note = node.notes.get(playbook)
     if playbook in node.damage or not note:
-        return Signal("unknown", "unreadable" if playbook in node.damage else "never looked at", playbook=playbook)
+        return Signal("unknown", "unreadable" if playbook in node.damage else "never checked", playbook=playbook)
     if note.failure:
-        signal = Signal("bad", "could not look", [Concern("bad", f"{playbook}.yml could not look: {note.failure}")])
+        signal = Signal(
+            "bad", "could not check", [Concern("bad", f"{playbook}.yml could not check the node: {note.failure}")]
+        )
     else:
         signal = {"drift": _drift, "doctor": _doctor}.get(playbook, _health)(node, note)
     if signal.level == "ok" and (labels.seconds_since(note.time, now) or 0) > FRESH:
-        signal = replace(signal, level="unknown", remark=f"That is long ago. Run {playbook}.yml again.")
+        signal = replace(signal, level="unknown", remark=f"This result is over a week old. Run {playbook}.yml again.")
     return replace(signal, time=note.time, playbook=playbook)
 
 
 def _health(node: ReportedNode, note: Note) -> Signal:
     pins = node.lock.pins if node.lock else {}
     # Only a warning: the lock may have come through git since.
-    lost = {name: ["not seen", "the lock starts it"] for name, record in pins.items() if record.desired.is_deployed}
+    lost = {
+        name: ["not seen", "the lock says it is started"] for name, record in pins.items() if record.desired.is_deployed
+    }
     items = []
     by_level: dict[Level, str] = {}
     for name, (condition, detail) in {**lost, **note.services}.items():
@@ -109,14 +113,14 @@ def _drift(node: ReportedNode, note: Note) -> Signal:
 
 def _doctor(node: ReportedNode, note: Note) -> Signal:
     items = [
-        Concern("unknown", f"{item.title} (of little weight here)", [*item.evidence, f"Fix: {item.fix}"])
+        Concern("unknown", f"{item.title} (minor here)", [*item.evidence, f"Fix: {item.fix}"])
         if item.is_minor
         else Concern("warn", item.title, [*item.evidence, f"Fix: {item.fix}"])
         for item in node.diagnoses
     ]
     weighty = sum(not item.is_minor for item in node.diagnoses)
     word = count(weighty, "finding") if weighty else f"{len(items)} minor" if items else "nothing found"
-    remark = f"Not judged: {'; '.join(note.lines)}." if note.lines else ""
+    remark = f"Not checked: {'; '.join(note.lines)}." if note.lines else ""
     return Signal("warn" if weighty else "ok", word, items, remark=remark)
 
 

@@ -91,7 +91,7 @@ def verdict(item: RankedCandidate) -> str:
     is_disturbed = item.trial.measurement and any(point.is_disturbed for point in item.trial.measurement.points)
     speed = "tied" if item.is_contested else "fastest" if item.place == 1 else behind
     quality = f", answers: {item.trial.quality.verdict}" if item.trial.quality else ""
-    return speed + quality + (", beside other traffic" if is_disturbed else "")
+    return speed + quality + (", measured with other traffic" if is_disturbed else "")
 
 
 def of_soak(soak: Soak) -> Table:

@@ -53,8 +53,9 @@ def render(
             cells = [trial.name[:12] if subjects else text(trial.name), outcome.marks.get(trial.name, "skip")]
             yield f"| {' | '.join([*cells, trial.status, *_speeds(trial)])} |"
         yield (
-            f"\nOf {len(names)} builds, {len(outcome.missing)} that it asked for could not be had. Speed is for "
-            f"prompts of {load.depths[0]} tokens, {load.concurrencies[0]} at once. Dependencies differ too.\n"
+            f"\nOf {len(names)} builds, {len(outcome.missing)} that the bisection needed were not available. "
+            f"Speed is for prompts of {load.depths[0]} tokens, {load.concurrencies[0]} at once. "
+            "Dependencies differ too.\n"
         )
         yield f"- GPUs: {forum.escaped(facts.gpus(lock.observed))}"
         yield from (f"- {key}: {text(value)}" for key, value in facts.hardware(lock.observed).items() if key != "GPUs")
@@ -75,7 +76,7 @@ def _why_skipped(outcome: Outcome, name: str) -> str:
         return outcome.missing.get(name, "The bisection had used up its starts.")
     is_measured = all(trial.measurement for trial in outcome.trials if trial.name == name)
     is_close = is_measured and outcome.judgement.symptom == "is slower"
-    return "Its speed is too close to call." if is_close else "Another fault hides this one."
+    return "Its speed is too close to call." if is_close else "It fails for another reason, which hides this fault."
 
 
 def _speeds(trial: CandidateResult) -> Iterator[str]:

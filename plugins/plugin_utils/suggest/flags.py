@@ -56,7 +56,7 @@ def of_model(files: ModelFiles, recipe: Recipe | None, unread: str) -> Flags:
         why = f"the recipe's {template} is only in vLLM's source. If tool calls fail, put it beside the inventory"
         chosen.set("chat-template", None, f"{why} and name it")
     if needs_own_code(files):
-        chosen.set(TRUST, None, "it is never turned on unasked")
+        chosen.set(TRUST, None, "it is never turned on automatically")
     elif files.has_own_code or (TRUST in given and unread):
         chosen.set(TRUST, None, "it runs the repository's Python. If vLLM asks for it, read that, then add the flag")
     elif TRUST in given:

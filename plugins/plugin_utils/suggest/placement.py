@@ -148,7 +148,7 @@ def _sized(candidate: SizingInput, rooms: list[Room], fixed: set[str]) -> Placem
         if LENGTH in fixed and context:
             why = f"a context of {context} fits, and not {wanted}"
         if SHARE in fixed and most > min(room.share for room in rooms):
-            why = f"a share of {most:g} is asked for, and {_left(rooms)}"
+            why = f"gpu-memory-utilization is {most:g}, and {_left(rooms)}"
         return Placement(rooms, False, 0, {SHARE: most} if gpus and most else {}, {"memory": why})
 
     chosen: dict[str, Any] = {}
@@ -166,7 +166,7 @@ def _sized(candidate: SizingInput, rooms: list[Room], fixed: set[str]) -> Placem
         enough = math.ceil(100 * (own + cache + margin) / sized.total) / 100
         share = most if tuned or SHARE in fixed else min(enough, most)
         sized, chosen[SHARE] = at(share), share
-        whose = "from the recipe" if tuned else "all that is free" if share == most else "no more than it can use"
+        whose = "from the recipe" if tuned else "all that is free" if share == most else "as much as the model can use"
         reasons[SHARE] = whose + (f" beside {_neighbours(rooms)}" if _neighbours(rooms) else "")
     elif not flags.fixed_cache and SHARE not in fixed:
         is_cached = bool(sized.cache.counts)

@@ -44,7 +44,7 @@ def _needs(architectures: list[str], args: dict[str, Any], recipe: Recipe | None
         if having := history.releases_by_name(flag).get(str(args.get(flag))):
             yield Need(having[0], f"the parser {args[flag]} came with vLLM {having[0]}")
         elif recipe and flag in args and args[flag] == recipe.args.get(flag):
-            yield Need(NIGHTLY, f"the recipe's parser {args[flag]} is in none")
+            yield Need(NIGHTLY, f"the recipe's parser {args[flag]} is in no release yet")
 
 
 def choose(machine: Observed, need: Need, architectures: list[str], recipe: Recipe | None) -> tuple[Any, str]:
@@ -53,7 +53,7 @@ def choose(machine: Observed, need: Need, architectures: list[str], recipe: Reci
     if last := next(filter(None, map(recipes.last_release, architectures)), ""):
         release, which = last, f"the last release that has {architectures[0]}"
     elif need.order > numbers(history.NEWEST) and gpus:
-        return {"image": recipes.OFFICIAL + NIGHTLY}, f"no release that the collection knows will do: {need.why}"
+        return {"image": recipes.OFFICIAL + NIGHTLY}, f"no release that the collection knows is new enough: {need.why}"
     if not gpus:
         tag = f"v{release}-{'arm64' if machine.architecture == 'aarch64' else 'x86_64'}"
         return {"image": f"vllm/vllm-openai-cpu:{tag}"}, f"the host has no GPU, and this is the CPU build of {which}"
@@ -69,7 +69,7 @@ def choose(machine: Observed, need: Need, architectures: list[str], recipe: Reci
         return {"image": recipe.image}, f"{lack}. The recipe was verified on this GPU, and names this image"
     return {"source": {"archive": f"vllm=={release}"}, "cuda": LATER_CUDA}, (
         f"{lack}, so it is compiled on the node, which can take hours. With driver {driver.PAIRED[LATER_CUDA]}, "
-        f"wheel: vllm=={release} will do"
+        f"wheel: vllm=={release} works"
     )
 
 

@@ -28,10 +28,11 @@ def spec_of(model: str, revision: Any) -> ModelSpec:
         branch = re.match(r"/(?:tree|blob|resolve|commit)/([^/]+)", url[2] or "")
         return ModelSpec(url[1], revision or (unquote(branch[1]) if branch and branch[1] != "main" else ""))
     if model.startswith(("/", "~", ".")):
-        raise FleetError(f"{model} is no folder on this machine. Name the folder that has the model's config.json.")
+        raise FleetError(f"{model} is not a folder on this machine. Name the folder that has the model's config.json.")
     if not REPOSITORY.fullmatch(model):
         raise FleetError(
-            f"{shown(model) or 'This'} is no model. Name a hub repository such as Qwen/Qwen3-8B, its page, or a folder."
+            f"{shown(model) or 'This'} is not a model. "
+            "Name a hub repository such as Qwen/Qwen3-8B, its page, or a folder."
         )
     return ModelSpec(model, revision)
 

@@ -32,4 +32,6 @@ def choose(files: ModelFiles, recipe: Recipe | None) -> tuple[Data, str]:
         return dict(of_recipe), "the checkpoint has the MTP tensors, and the number of tokens is the recipe's"
     if recipe or not FAMILIES.search(files.family):
         return {}, "the checkpoint has MTP tensors, but vLLM is not known to use them for this model"
-    return dict(ONE_TOKEN), "the checkpoint has the MTP tensors. More tokens may be faster, which only a trial tells"
+    return dict(
+        ONE_TOKEN
+    ), "the checkpoint has the MTP tensors. More tokens may be faster; `vllm-fleet tune` measures that"

@@ -99,7 +99,9 @@ def suggest(
     flags.adapt(chosen, vllm, machine.known_gpus)
     fixed = set(bare.service.args)  # the runtime's own flags are the user's too
     if flags.needs_own_code(files) and flags.TRUST not in fixed | set(given):
-        problems.append(f"It needs --{flags.TRUST}, which runs the repository's Python. Read that, then add the flag.")
+        problems.append(
+            f"The model needs --{flags.TRUST}, which runs the repository's Python. Read that, then add the flag."
+        )
     if TOOL in fixed:
         chosen.args[flags.TOOLS_ON] = True
     _choose_port(chosen, around)
@@ -113,13 +115,13 @@ def suggest(
     draft = replace(draft, head=head | _gpus_key(placed, machine, bare.service))
     reasons |= {flag: why for flag, why in chosen.reasons.items() if flag not in fixed | set(given) and why}
     if "gpus" in draft.head:
-        reasons["gpus"] = "these have the most room" + ("" if stored else ". Whether it needs more is not known")
+        reasons["gpus"] = "these have the most free memory" + ("" if stored else ". Whether it needs more is not known")
 
     problems += draft.errors(chosen, machine, placed.fits is False)
     rate, variant = None, None
     if placed.fits is False:
         variant = _variant(recipe, rooms)
-        problems.append(f"It does not fit: {reasons.pop('memory')}. {_ways_out(variant, placed)}")
+        problems.append(f"The model does not fit in memory: {reasons.pop('memory')}. {_ways_out(variant, placed)}")
     else:
         split = count(draft.entry(chosen).get("args", {}) | bare.service.args, placement.TENSOR, 1)
         rate, reasons["speed"] = speed.expected(stored, shape.read(files.pin.config, {}), recipe, placed.gpus, split)

@@ -42,7 +42,7 @@ def _row(item: RankedCandidate, placed: list[RankedCandidate]) -> table.Row:
         row |= {"start s": f"{sum(trial.start.values()):.1f}", "weights s": f"{trial.start.get('weights', 0):.1f}"}
         return {**row, "verdict": f"same answers, {_verdict(item)}" if item.score else trial.status}
     if not (trial.measurement and (item.score or trial.is_worse)):
-        return {**row, "verdict": "its prompts or answers fell short" if trial.measurement else trial.status}
+        return {**row, "verdict": "its prompts or answers were too short" if trial.measurement else trial.status}
     points = trial.measurement.points
     for metric in METRICS if any(point.concurrency > 1 for point in points) else METRICS[:-1]:
         own = ranking.score(trial.measurement, metric)
@@ -80,7 +80,7 @@ def _advice(service: str, measured: list[RankedCandidate]) -> Iterator[str]:
     if any(trial.is_current and not ranking.clear_leads(first, trial) for trial in tied):
         yield f"{first.name} leads only within the noise, so the service may stay as it is. More rounds would tell."
     if any(point.is_disturbed for item in measured if (own := item.trial.measurement) for point in own.points):
-        yield "Other work on the node slowed the rows marked so. Compare again when it is idle."
+        yield "Other work on the node slowed the rows marked disturbed. Compare again when it is idle."
     if first.quality and first.quality.verdict != "same":
         yield f"It is not known whether {first.name} answers as well as the service. Try it on your own work first."
     if "model" in first.settings:

@@ -25,7 +25,7 @@ def text(hosts: list[str]) -> str:
     rows = [row for host in hosts if host in parts for row in parts[host].rows]
     notes = [f"{host}: {note}" for host in hosts if host in parts for note in parts[host].notes]
     if others := [host for host, part in parts.items() if not part.rows]:
-        notes.append(f"Left alone, having neither vllm_services, vllm_like nor a lock: {listed(others)}.")
+        notes.append(f"Left alone, because they have no vllm_services, vllm_like or lock: {listed(others)}.")
     return "\n".join([*([table.render(rows), ""] if rows else []), *notes]).strip()
 
 

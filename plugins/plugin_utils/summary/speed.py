@@ -57,7 +57,7 @@ def _remarks(
     yield Remark(f"{name}: {figures}{', measured beside other requests' if _is_disturbed(now) else ''}")
     if before and (changed := _changes(now, before)):
         is_slower = any(share < 1 - CLEAR for share in changed.values())
-        lead = f"{name} is clearly slower" if is_slower else f"{name} has another speed"
+        lead = f"{name} is clearly slower" if is_slower else f"{name} runs at a different speed"
         yield Remark(f"{lead} than {when}: {_worded(changed)}.", is_slower and not _is_disturbed(now))
     if original and (theirs := original[1].latest(name)):
         changed = _changes(now, theirs.measurement)

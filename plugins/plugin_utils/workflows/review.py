@@ -39,6 +39,8 @@ def review(
     found = checks.review(host.name, within_reserve(host, pins, machine)[0], pins, machine, proven).findings
     findings = [finding for name in changing for finding in found[name]]
     if errors := [error.text for error in errors_in(findings)]:
-        raise FleetError("\n".join([*errors, "If this runtime can do more, set check: warn on the service."]))
+        raise FleetError(
+            "\n".join([*errors, "If you know that this runtime supports it, set check: warn on the service."])
+        )
     for finding in findings if is_resolved else ():
         host.warn_once(finding.text)

@@ -95,7 +95,7 @@ def take(host: Host) -> dict[str, list[str]]:
     TURNS.post(host.name, turn)
     if failed := [name for name, other in turns.items() if other.state == "open" and turn.excludes(other)]:
         hint = "" if host.is_in_step else " Taking turns needs the strategy linear."
-        _hold_back(host, f"the {turns[failed[0]].what} of {listed(failed)} has not ended well.{hint}")
+        _hold_back(host, f"the {turns[failed[0]].what} of {listed(failed)} has failed or not finished.{hint}")
     if missing := turn.missing(host.run_hosts):
         hosts = listed(sorted({other.hosts[0] for other in missing}))
         limit = ",".join(dict.fromkeys([host.name, *(name for own in turn.stops for name in own.hosts)]))
@@ -148,9 +148,9 @@ def end(host: Host) -> None:
     """A turn that has failed stays open, which is what holds its replicas back."""
     turn = TURNS.all()[host.name]
     if turn.failures:
-        nodes = listed([node for node in turn.failures if node != host.name]) or "It"
+        nodes = listed([node for node in turn.failures if node != host.name]) or "This host"
         others = listed(sorted({name for other in turn.others for name in other.hosts}))
-        text = f"{nodes} does not serve again after the {turn.what}, so this run does not go on to {others}."
+        text = f"{nodes} is not serving again after the {turn.what}, so this run does not go on to {others}."
         host.summarise_as("did not come back", text)
         raise FleetError("\n".join([text, *turn.failures.values()]))
     if not _has_failed(host):
@@ -181,7 +181,7 @@ def _run(host: Host, request: OutageRequest) -> str:
 
 
 def _hold_back(host: Host, reason: str) -> NoReturn:
-    text = f"It was left as it is, because {reason}"
+    text = f"This host was left as it is, because {reason}"
     host.summarise_as("unchanged; held back", text)
     raise FleetError(text)
 

@@ -34,7 +34,7 @@ def test_each_card_is_found_as_itself():
 @pytest.mark.parametrize(("name", "gib"), [("DGX Spark", 122), ("GB10 128GB", 122), ("DGX Spark (64 GB)", 59)])
 def test_a_spark_has_the_memory_of_its_size(name, gib):
     assert (read(name).memory_gib, read(name).gpus[0].memory) == (gib, 0)
-    assert "no size of a Spark" in read("DGX Spark 96GB")
+    assert "not a memory size that a Spark has" in read("DGX Spark 96GB")
 
 
 @pytest.mark.parametrize(

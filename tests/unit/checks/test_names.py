@@ -52,7 +52,7 @@ def test_what_went_stale_is_found_from_that_release_on(said, keys, last, level, 
         ({"runtime": COMMUNITY, "env": {"VLLM_USE_V2_MODEL_RUNNER": 0}}, "0.15.1. Keep it until you upgrade"),
         ({"version": "0.9.2", "env": {"VLLM_USE_V2_MODEL_RUNNER": 1}}, "Remove it, or choose a newer runtime"),
         ({"args": {"quantization": "auto-round"}}, "warning: args.quantization"),  # its checkpoints override it
-        ({"runtime": NIGHTLY, "args": {"mxfp4-backend": "CUTLASS"}}, "The staged vLLM will judge it"),
+        ({"runtime": NIGHTLY, "args": {"mxfp4-backend": "CUTLASS"}}, "vLLM itself checks the flag"),
         ({"state": "stopped", "args": {"swap-space": 4}}, "warning: args.swap-space"),
     ],
 )

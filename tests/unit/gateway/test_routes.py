@@ -181,4 +181,4 @@ def test_a_new_server_without_a_key_has_no_route_until_it_is_verified(add):
 def test_plain_http_at_a_public_address_has_to_be_asked_for(cli, inventory, address, settings, status):  # noqa: F811
     hosts = {"gw": {"vllm_address": address, "vllm_gateway": {**GATEWAY, **settings}}}
     found, out, err = cli("check", inventory(hosts), "--offline")
-    assert (found, "in plain HTTP at" in out + err) == (status, bool(status))
+    assert (found, "over plain HTTP at" in out + err) == (status, bool(status))

@@ -71,7 +71,7 @@ def test_the_token_follows_a_redirect_only_within_the_hub(hub, tmp_path):
 @pytest.mark.parametrize(
     ("want", "settings", "message"),
     [
-        (ModelSpec("acme/typo"), {}, "does not have it"),
+        (ModelSpec("acme/typo"), {}, "does not have the model"),
         (ModelSpec(REPOSITORY, "v9"), {}, "has no revision v9"),
         (ModelSpec(REPOSITORY), {"gated": {REPOSITORY: TOKEN}}, "gated"),
         (ModelSpec(REPOSITORY), {"status": 503}, "HTTP 503"),

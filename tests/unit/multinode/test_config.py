@@ -49,7 +49,7 @@ def test_wherever_it_is_written_each_node_gets_its_rank(hosts):
         ({"nodes": ["a", "a"]}, "names a host twice"),
         ({"nodes": ["a"]}, "from 2 to 16 hosts"),
         ({"args": {}}, "With one GPU in each node, set it to 2"),
-        ({"args": {"tensor-parallel-size": 2, "headless": True}}, "headless: follows from nodes"),
+        ({"args": {"tensor-parallel-size": 2, "headless": True}}, "headless: is set automatically from nodes"),
         ({"args": {"tensor-parallel-size": 2, "distributed-executor-backend": "ray"}}, "vLLM's own engine"),
         ({"args": {"tensor-parallel-size": 2, "port": 29502}}, "takes the ports 29501 to 29503"),
         ({"env": {"VLLM_HOST_IP": "10.0.0.1"}}, "differs from node to node"),

@@ -66,11 +66,11 @@ def test_both_ends_of_each_connection_fit_when_ranks_move(before, after):
 def test_a_model_can_be_taken_down_without_its_other_rank(keys):
     found = run("ab", "", touched="ab", **keys)
     assert not found.terms("a", "run").partners
-    assert list(found.lost("a")) == ["big changes without its rank on b, so there may be no way back to it."]
+    assert list(found.lost("a")) == ["big changes without its rank on b, so a rollback may not be possible."]
 
 
 def test_a_missing_node_stops_the_others():
-    with pytest.raises(FleetError, match="big needs c, which did not get this far"):
+    with pytest.raises(FleetError, match="big needs c, which failed or was unreachable"):
         run("", "abc", touched="ab", hosts="ab").require_agreement("b")
 
 

@@ -39,7 +39,7 @@ def test_idle_is_a_time(written, seconds):
         ({"a": DEMAND | {"private_port": 9000}, "b": {"args": {"port": 9000}}}, "private_port: is 9000, which b uses"),
         ({name: DEMAND | {"private_port": 9000} for name in "ab"}, "private_port: is 9000, which a uses"),
         ({"a": DEMAND | {"args": {"host": "0.0.0.0"}}}, "Add api_key: auto"),
-        ({"a": DEMAND | {"sleep_level": 1}}, "only a key closes them"),
+        ({"a": DEMAND | {"sleep_level": 1}}, "so it needs a key"),
         ({"a": DEMAND | {"args": {"ssl-certfile": "/c.pem"}}}, "For TLS, put vllm_gateway"),
         ({"a": DEMAND | {"nodes": ["node", "b"], "args": {"tensor-parallel-size": 2}}}, "spans nodes"),
     ],

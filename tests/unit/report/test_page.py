@@ -61,7 +61,7 @@ def test_a_node_with_everything(fleet, text):
 def test_what_was_never_looked_at_names_its_playbook(fleet, text):
     fleet.add("new", is_locked=False)
     page = text()
-    assert all(f"never looked at Run playbooks/{name}.yml" in page for name in ("status", "drift", "doctor"))
+    assert all(f"never checked Run playbooks/{name}.yml" in page for name in ("status", "drift", "doctor"))
     assert "site.yml has not completed here" in page
 
 
@@ -85,7 +85,7 @@ def test_a_wiped_node_is_not_healthy_and_does_not_flood_the_list(fleet, text):
     last_status.note_health(path, {}, "status")
     last_status.note_drift(path, [f"file {index} is missing" for index in range(9)])
     assert text("Needs attention</h2>", "</section>") == (
-        "Health one chat: not seen (the lock starts it) Drift one file 0 is missing; and 8 more differences"
+        "Health one chat: not seen (the lock says it is started) Drift one file 0 is missing; and 8 more differences"
     )
 
 
@@ -172,7 +172,7 @@ def test_old_news():
     assert state(status=last_status.Note(TIME, down))[0] == ("bad", "down")
     assert state(site=last_status.Note(TIME, ready), status=last_status.Note(now, failure="no route"))[0] == (
         "bad",
-        "could not look",
+        "could not check",
     )
     repaired = state(
         status=last_status.Note(TIME, down),

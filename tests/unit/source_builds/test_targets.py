@@ -75,7 +75,7 @@ def test_a_new_build_is_not_taken_for_one_that_left_ptx_and_a_locked_one_keeps_i
 
 def test_warnings():
     assert "Set cuda" in check(pin(""), "8.6")[0]
-    assert "no way back" in check(pin(editable=True), "8.6", is_staged=True)[0]
+    assert "a rollback cannot undo" in check(pin(editable=True), "8.6", is_staged=True)[0]
 
 
 def test_each_essential_library_needs_code_for_each_gpu():

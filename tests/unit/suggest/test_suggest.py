@@ -217,7 +217,7 @@ def test_a_hub_model_by_its_address(hub, run):
     assert (found["service"]["model"], found["service"]["args"]["tool-call-parser"]) == ("acme/chat", "hermes")
     assert 7 < found["download"] < GIB
     assert not any(request["path"].endswith(".safetensors") for request in hub.requests)
-    assert "does not have it" in run("suggest", "acme/caht", *SPARK)[1]
+    assert "does not have the model" in run("suggest", "acme/caht", *SPARK)[1]
     hub.forget_requests()
     assert "tool-call-parser" not in run("suggest", "acme/chat", *SPARK, "--offline")["service"]["args"]
     assert hub.requests == []
@@ -236,10 +236,10 @@ def test_bad_input_gets_a_reason(tmp_path, run):
     (tmp_path / "pipe").mkdir()
     os.mkfifo(tmp_path / "pipe/config.json")
     for words, message in (
-        ([tmp_path / "none"], "is no folder on this machine"),
+        ([tmp_path / "none"], "is not a folder on this machine"),
         ([tmp_path / "gguf"], "only GGUF"),
         ([tmp_path / "pipe"], "has no config.json"),
-        (["two words"], "is no model"),
+        (["two words"], "is not a model"),
         (["a/b", "--hardware", "DGX Sprak"], "Did you mean GB10?"),
         (["a/b", *SPARK, "--runtime", "cpu"], "is not in vllm_runtimes"),
         (["a/b", *SPARK, "--", "--port", "x"], "args.port"),
@@ -273,7 +273,7 @@ def test_check_names_a_parser_that_does_not_fit(hub, run, inventory, tmp_path):
     assert "Write hermes: the chat template has <tool_call>" in judged("acme/chat", "qwen3_coder")
     assert judged("acme/chat", "granite4") == ""
     folder = str(model(tmp_path / "m", "qwen3-8b", 1))
-    assert "knows no thinking" in judged(folder, "hermes", **{"reasoning-parser": "deepseek_r1"})
+    assert "has no thinking mode" in judged(folder, "hermes", **{"reasoning-parser": "deepseek_r1"})
     assert judged(folder, "pythonic", **{"chat-template": "{{ messages }}"}).count("does not fit") == 0
     hub.set(status=503)
     assert "Write qwen3_coder: vLLM's recipe" in judged("Qwen/Qwen3.6-27B", "hermes")

@@ -52,7 +52,7 @@ def test_a_peer_outside_the_run_gives_its_copy_if_it_can_be_reached(fleet, is_lo
     fleet.host("b", vllm_like="a")
     run = fleet.succeed("site", limit=["b"])
     assert [step for step in fleet.did("download", "copy") if step.endswith("model")] == [f"b {way} model"]
-    assert ("It cannot copy from a" in run.output) == is_lost
+    assert ("This host cannot copy from a" in run.output) == is_lost
 
 
 def test_an_offline_node_takes_everything_from_a_peer(fleet):

@@ -34,7 +34,7 @@ def test_nothing_changes_without_all_ranks(fleet, ranks):
     assert fleet.events == []
     for moment in ("render", "inspect"):
         ranks[1].is_lost, ranks[1].is_lost_at = False, moment
-        assert "chat needs b, which did not get this far" in fleet.run("site").failed["a"]
+        assert "chat needs b, which failed or was unreachable" in fleet.run("site").failed["a"]
         assert fleet.events == []
 
 

@@ -92,8 +92,8 @@ def test_a_replica_that_does_not_come_back_keeps_the_next_from_rebooting(fleet):
     a, _ = fleet.serving("a", "b")
     a.dies_with = "--port"
     run = fleet.run(REBOOT)
-    assert "does not serve again after the reboot" in run.failed["a"]
-    assert "It was left as it is" in run.failed["b"]
+    assert "is not serving again after the reboot" in run.failed["a"]
+    assert "This host was left as it is" in run.failed["b"]
     assert fleet.did("reboot") == ["a reboot itself"]
 
 

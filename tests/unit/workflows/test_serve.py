@@ -165,7 +165,7 @@ def test_a_failed_start_leaves_the_inventory_as_it_was(user):
         (f"{SERVE} org/huge", "With --name SERVICE, it takes"),
         (f"{SERVE} org/other -- --api-key sk-mine", "plain text"),
         (f"{SERVE} org/other --name 'my model'", "--name should be"),
-        (f"{SERVE} recipe.yaml/a/b", "is no model"),
+        (f"{SERVE} recipe.yaml/a/b", "is not a model"),
         ("serve --runtime old org/other", "Pass --yes"),
         ("try --yes org/other --name chat", "another --name"),
     ],

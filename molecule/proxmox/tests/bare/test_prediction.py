@@ -7,7 +7,7 @@ def test_check_mode_predicts_up_to_the_vm_and_writes_nothing(scenario):
     assert "+bind 0000:03:00.1" in run  # of the guest that is not in this run
     assert "due for a reboot" in run
     assert "+hostpci1: mapping=vllm-proxmox-pve-0000-02-00,pcie=1" in run
-    assert "the prediction ends there" in run
+    assert "--check cannot predict the rest" in run
     hypervisor = scenario.host("pve")
     state = proxmox.state(hypervisor)
     assert (state["calls"], state["boots"], state["bound"], state["mappings"]) == ([], 0, [], [])

@@ -81,15 +81,15 @@ def problems(sizing: Sizing, candidate: SizingInput, ceiling: int) -> Iterator[P
             "warning",
             "args.max-num-seqs",
             f"is {options.sequences}, but the cache has about {_blocks(sizing)} blocks, and with full CUDA graphs vLLM "
-            f"refuses a hybrid model more sequences than blocks. Set it to {sequences} or less.",
+            f"refuses more sequences than blocks for a hybrid model. Set it to {sequences} or less.",
         )
     most = 1 - overhead.CONTEXT / sizing.total
     if is_elastic and _is_discrete(sizing) and options.insists_on_share and options.share > most:
         yield Problem(
             "warning",
             "args.gpu-memory-utilization",
-            f"is {options.share:g}, but CUDA takes about {gib(overhead.CONTEXT)} first, and vLLM stops if its share "
-            f"is not free. Lower it to {math.floor(most * 100) / 100:g} or less.",
+            f"is {options.share:g}, but CUDA takes about {gib(overhead.CONTEXT)} first, and vLLM stops if that much "
+            f"memory is not free. Lower it to {math.floor(most * 100) / 100:g} or less.",
         )
 
 
@@ -161,7 +161,7 @@ def _remedies(sizing: Sizing, candidate: SizingInput, need: int) -> Iterator[str
     if _takes_fp8(options) and has_attention and options.cache_type(sizing.shape) in ("auto", "bfloat16", "float16"):
         changes["set kv-cache-dtype: fp8"] = {"kv-cache-dtype": "fp8"}
     if sizing.shape.towers and not options.is_text_only and options.since(LANGUAGE_MODEL_ONLY):
-        changes["do without pictures, with language-model-only"] = {"language-model-only": True}
+        changes["turn off image input with language-model-only"] = {"language-model-only": True}
     if options.batched_tokens(sizing.context) > 8192 and options.args.get("enable-chunked-prefill") is not False:
         changes["lower max-num-batched-tokens to 8192"] = {"max-num-batched-tokens": 8192}
     before = sizing.largest_context(safe_cache(sizing))

@@ -40,7 +40,7 @@ def _require_newest(locked: Lock, node: Inspection) -> None:
     if own in node.earlier:
         headline = f"The lock is older than the node, which was changed at {state.time}. Did you forget `git pull`?"
     elif not locked.checksum:
-        headline = "The node has not verified this lock, and it has no checksum that rules out an edit by hand."
+        headline = "The node has not verified this lock, which has no checksum and may have been edited by hand."
     else:
         return
     found = planning.differing(locked.pins, lock.merged(locked.pins, state, []))

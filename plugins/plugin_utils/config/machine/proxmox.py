@@ -65,7 +65,7 @@ def claims(guests: Mapping[str, Mapping[str, Any]]) -> tuple[dict[str, str], lis
         for key, item in (("id", f"VM {variables.get('proxmox_vm_id')}"), *(("gpus", card) for card in cards)):
             if item != "VM None" and owners.setdefault(item, guest) != guest:
                 at = KeyPath(guest, f"proxmox_vm_{key}", root.findings)
-                at.error(f"{owners[item]} and {guest} both have {item}. Leave it to one of them.")
+                at.error(f"{owners[item]} and {guest} both have {item}. Remove it from one of them.")
     return {item: guest for item, guest in owners.items() if CARD.fits(item)}, root.findings
 
 

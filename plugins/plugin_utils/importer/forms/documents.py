@@ -55,7 +55,9 @@ def load(text: str, context: PasteContext, loader: type = PlainLoader) -> Any:
     except yaml.MarkedYAMLError as error:
         if "nesting" in str(error.problem):
             raise FleetError(TOO_DEEP) from None
-        raise ValueError(f"line {error.problem_mark.line + 1 if error.problem_mark else 1} of it is wrong") from None
+        raise ValueError(
+            f"its line {error.problem_mark.line + 1 if error.problem_mark else 1} has a syntax error"
+        ) from None
     except (yaml.YAMLError, ValueError, TypeError, KeyError, IndexError):
         raise ValueError("it holds a character or a value that YAML refuses") from None
 

@@ -78,7 +78,7 @@ def _bounds(parts: list[Section], words: list[str], notes: list[str]) -> str | N
     if "nightly" in given or not later or (is_nightly and not least):
         return None
     if is_nightly:
-        notes.append(f"Changed: a release after {least} stands in for the nightly build that the recipe asks for.")
+        notes.append(f"Changed: a release after {least} is used instead of the nightly build that the recipe asks for.")
     bounds = [f"{'>' if is_nightly else '>='}{least}"] if least else []
     flags = {re.split(r"[=.\s]", word[2:])[0].replace("_", "-") for word in words if word.startswith("--")}
     removed = sorted((flags & history.releases_by_name("flag").keys()) - history.names("flag", history.NEWEST))

@@ -217,7 +217,7 @@ def _omni_layers(
     if any(task.text("model_id") or task.words("extra_args") for task in tasks[1:]):
         notes.append(f"Guessed: the task is {tasks[0].text('id')}, the recipe's first. Others may need other flags.")
     if (own := parts[1].text("model_id") or parts[0].text("model_id")).startswith("/"):
-        notes.append(f"{MISSING}the model's folder, which the recipe calls {own}. {checkpoint} stands in.")
+        notes.append(f"{MISSING}the model's folder, which the recipe calls {own}. {checkpoint} is used instead.")
     elif own:
         checkpoint = own
     general = [part.first(target.general) for part in (recipe.section("hardware_overrides"), of_variant)]

@@ -74,7 +74,7 @@ def _starting_folder(container: PastedContainer, replaced: set[str], notes: list
     ):
         return container.folder
     guess = "~" + "".join(f"/folder{level + 1}" for level in range(min(depth, MAX_DEPTH)))
-    notes.append(f"Not given: the folder in which the volumes start, so {guess} stands in. Name it with --folder.")
+    notes.append(f"Not given: the folder in which the volumes start, so {guess} is used. Name it with --folder.")
     return container.folder.replace(unknown("PWD"), guess)
 
 

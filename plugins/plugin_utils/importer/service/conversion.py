@@ -136,7 +136,7 @@ def _image(scope: Scope, notes: list[str]) -> str:
     if not is_known(image):
         untagged = image.rpartition(":")[0]
         guess = untagged if is_known(untagged) else ""
-        notes.append(f"Not given: the image {shown(image)[:200]}, so {guess or DEFAULT_IMAGE} at latest stands in.")
+        notes.append(f"Not given: the image {shown(image)[:200]}, so {guess or DEFAULT_IMAGE} at latest is used.")
         return guess
     return image
 

@@ -40,7 +40,7 @@ def sort(
             found.secret.update({name: value} if value else {})
         elif name in ("HF_HOME", "HF_HUB_CACHE") and with_tilde(value).startswith("~/") and is_known(with_tilde(value)):
             found.hub_caches.append(with_tilde(value))
-            notes.append(f"Changed: {name} is in vllm_hf_caches, from where weights are adopted.")
+            notes.append(f"Changed: {name} is in vllm_hf_caches, so the weights in it are reused.")
         elif name in OF_THE_OLD_RUNTIME and not in_container:
             notes.append(f"Not carried over: {name}, which the new runtime sets for itself.")
         elif value.startswith("~/"):

@@ -33,7 +33,7 @@ def from_the_hub(
             return path
         repository, revision = catalogues.club_weights(checkout).get(folder, (path, ""))
         if repository != path:
-            notes.append(f"Changed: {folder} is {repository} on the hub, from where the catalogue's setup takes it.")
+            notes.append(f"Changed: {folder} is {repository} on the hub, as in the catalogue's setup script.")
             holder |= {"revision": revision} if revision else {}
             emptied.add(target)
         else:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # How a script is followed. Each is tried only if those before it find no launch.
 AS_BASH, PAST_EXITS, INTO_FALSE_BRANCHES = range(3)
 NOT_REACHED = (
-    "Changed: without arguments or variables the script starts no server. This is the launch behind its checks."
+    "Changed: without arguments or variables the script starts no server. This is the launch that follows its checks."
 )
 FALSE_HERE = "Not carried over: what the script sets only under conditions that are false here."
 

@@ -50,7 +50,7 @@ class Need:
             else:
                 item = _item(pin, machine, survey.statuses[name], run_options.rehash)
             if is_offline and item.upstream != "only" and not (item.barred or survey.statuses[name].found):
-                item.barred = f"{title(pin)} is not on this node, and vllm_offline keeps it from fetching that."
+                item.barred = f"{title(pin)} is not on this node, and vllm_offline forbids the download."
             if job := survey.statuses[name].job:
                 item.state, item.job = "attached", job
             items[name] = item
@@ -59,7 +59,7 @@ class Need:
     def failure(self, name: str, entry: HostArtifacts) -> str:
         item = entry.items[name]
         reasons = [f"  {host}: {reason}" for host, reason in {**entry.unreached, **item.tried}.items()]
-        peers = ["No peer could give it:" if reasons else "No peer has it.", *reasons]
+        peers = ["No peer could provide it:" if reasons else "No peer has it.", *reasons]
         return with_service_name(
             "\n".join([item.barred, *([] if item.upstream == "only" else peers)]), self.owners.get(name)
         )

@@ -27,5 +27,7 @@ class Judged:
 def impose(path: str, host_config: HostConfig, choice: PinChoice) -> None:
     judged = serialize.load(Judged, files.read_json(Path(path)))
     if judged.service not in choice.pins or Judged.of(host_config.services[judged.service], judged.pins) != judged:
-        raise FleetError(f"{judged.service} has been edited since it was judged. Run `vllm-fleet upgrade` again.")
+        raise FleetError(
+            f"{judged.service} has been edited since the upgrade was tested. Run `vllm-fleet upgrade` again."
+        )
     choice.pins[judged.service] = judged.pins

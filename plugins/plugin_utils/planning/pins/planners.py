@@ -186,11 +186,9 @@ class SourceBuild(Wheel):
     def warnings(self, present: list[Gpu], used: list[Gpu], is_staged: bool) -> Iterator[str]:
         targets.require(targets.with_architectures(self.pin, present), used)
         if not is_staged and used and not (self.pin.wanted.cuda or self.source.build_script):
-            yield (
-                'its source is built without a toolkit, a torch or architectures of our choice. Set cuda, as in "13.2".'
-            )
+            yield ('its source build gets no CUDA toolkit, torch or GPU architectures. Set cuda, as in "13.2".')
         if self.pin.is_editable:
-            yield "its runtime is editable. The lock does not pin your edits, and there is no way back from one."
+            yield "its runtime is editable. The lock does not pin your edits, and a rollback cannot undo them."
 
     def upstream(self) -> Upstream:
         return "turns"

@@ -51,7 +51,7 @@ def known_good(locked: Lock | None, state: State, prefer: str) -> LockedServices
         return from_node
     if state.recorded:
         return pins
-    headline = f"Both have changed: the lock, and the node in an unrecorded switch at {state.time}."
+    headline = f"Both have changed: the lock, and the node (at {state.time}, in a run that did not write the lock)."
     raise FleetError(
         "\n".join([headline, *differing(pins, from_node), "Choose with -e vllm_prefer=lock or -e vllm_prefer=node."])
     )

@@ -21,8 +21,8 @@ def adopt(host: Host) -> None:
     path = user_files.host_file_of(host.lock_path().parent.parent / "host_vars", host.name)
     if "vllm_services" in host.variables and not user_files.has_services(path):
         raise FleetError(
-            f"Its vllm_services is not in {path}, and a second one there would hide it. Add this to it by hand:\n"
-            + writing.as_yaml(imported)
+            f"This host's vllm_services is not in {path}, and a second one there would hide it. "
+            "Add this to it by hand:\n" + writing.as_yaml(imported)
         )
     if not (added := writing.add_to_file(path, imported, write=not host.check_mode)):
         host.say(f"{host.name}: {path} has its running servers already.")

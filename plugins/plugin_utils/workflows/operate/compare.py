@@ -201,7 +201,7 @@ def outcome_of(host: Host, name: str, service: str) -> on_node.CompareResult:
     again = host.node.call(on_node.begin, service, {}, host.host_config.secrets[service]).job
     restoring = host.node.wait([again])[again]
     notes = serialize.load(on_node.CompareResult, restoring.result).notes if restoring.result else [restoring.error]
-    raise FleetError("\n".join(dict.fromkeys([*job.error.splitlines(), *notes, "A new run goes on from here."])))
+    raise FleetError("\n".join(dict.fromkeys([*job.error.splitlines(), *notes, "Run it again to resume."])))
 
 
 def require_serving(down: list[str], notes: list[str]) -> None:

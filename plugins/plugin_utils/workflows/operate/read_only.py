@@ -30,7 +30,7 @@ def drift(host: Host) -> serialize.Data:
     if not run.enter(host, sums_up=False):
         return {}
     if not (locked := lock.read(host.lock_path())):
-        raise FleetError("It has no lock to compare with. Run site.yml on it first.")
+        raise FleetError("This host has no lock to compare with. Run site.yml on it first.")
     rehash, measures = host.run_options.rehash, host.run_options.measure and not host.check_mode
     with noting_failure(host, "drift") as node:
         lines = node.call(drift_of, locked.pins, locked.observed, rehash)
@@ -40,7 +40,7 @@ def drift(host: Host) -> serialize.Data:
         last_status.note_drift(path, lines)
     if lines:
         return {"failed": True, "msg": "\n".join([f"{host.name} differs from its lock:", *lines, DRIFT_ADVICE])}
-    host.say(f"{host.name}: it is as its lock says.")
+    host.say(f"{host.name}: no drift, it matches its lock.")
     return {}
 
 

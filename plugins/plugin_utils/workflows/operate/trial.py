@@ -165,7 +165,7 @@ def _described(host: Host, spec: TrialSpec, node: Inspection) -> HostConfig:
     """The later steps find it among the host's services. It gets a port that no other service's clients use."""
     name, others, locked = spec.name, host.host_config.services, host.lock()
     if name in {*others, *node.current.services, *(locked.pins if locked else ())}:
-        raise FleetError(f"It has a service named {name} already. Give the trial another name.")
+        raise FleetError(f"This host has a service named {name} already. Give the trial another name.")
 
     def read(*more: Mapping[str, object]) -> HostConfig:
         host_config, findings = host.read_inventory(*({name: layer} for layer in (spec.service, *more)))

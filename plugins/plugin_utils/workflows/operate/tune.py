@@ -113,7 +113,9 @@ def _settings(host: Host, spec: TuneSpec, current: Candidate, staged: dict[str, 
     has_tools = bool(launches.expectation_of(service).tools)
     prompts, vllm = _prompts(spec, service), version.of(kinds.load(pins[RUNTIME]))
     if not has_tools and any("tools" in prompt for prompt in prompts):
-        raise FleetError(f"Your prompts have tools, and {service.name} has no enable-auto-tool-choice. Take them out.")
+        raise FleetError(
+            f"Your prompts have tools, and {service.name} has no enable-auto-tool-choice. Remove the tools."
+        )
     if prompts and vllm.is_certain and not vllm.is_since("0.10.1") and not service.args.get("disable-log-requests"):
         raise FleetError(f"{service.name} would write your prompts into its log. Add disable-log-requests first.")
     load = workloads.load_for(spec.goal, prompts, has_tools, spec.budget, known)

@@ -45,7 +45,9 @@ def _converge(host: Host, spec: DriverSpec, ask: Callable[[Host, DriverSpec], Ma
         changes.run(host.node, found.job)
         changes.report(host, found := ask(host, replace(spec, update=False)))  # the job has taken what there was
         if found.job:
-            raise FleetError("The installation ended, yet something is missing. --check --diff shows what.")
+            raise FleetError(
+                "The installation finished but is incomplete. Run with --check --diff to see what is missing."
+            )
     return found
 
 

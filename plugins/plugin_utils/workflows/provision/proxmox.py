@@ -98,7 +98,7 @@ def provide_vm(host: Host, in_turn: bool = False) -> VmState:
     if found.job and not host.check_mode:
         changes.run(host.delegated(SETTINGS), found.job)
     if is_down:
-        host.summarise_as("its VM is not up yet, so the prediction ends there")
+        host.summarise_as("its VM is not up yet, so --check cannot predict the rest")
     return state
 
 

@@ -60,7 +60,7 @@ def _pin(host: Host, inquiry: DependencyLookup, needed: Dependency) -> serialize
         if not needed.is_certain:
             host.node.call(on_node.resolve, pin)
     except FleetError as error:
-        host.warn(f"{inquiry.service} goes without {title}, which it may not need. {error}")
+        host.warn(f"{title} could not be fetched. {inquiry.service} may not need it, so the run goes on. {error}")
         return None
     host.say(f"{host.name}: {inquiry.service} also needs {title}: {needed.reason}")
     return pin

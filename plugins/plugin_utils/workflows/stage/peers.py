@@ -54,7 +54,7 @@ class Exchange:
         return {name: item for name, item in self.own.items.items() if _takes(item) and item.peer == peer}
 
     def miss(self, peer: str, reason: str) -> None:
-        self.host.warn(f"It cannot copy from {peer}: {reason}")
+        self.host.warn(f"This host cannot copy from {peer}: {reason}")
         self.own.unreached[peer], self.own.is_set_back = reason, True
         self.own.missed.append(peer)
         for item in self.from_peer(peer).values():

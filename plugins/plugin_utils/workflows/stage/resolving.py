@@ -77,7 +77,7 @@ def _answer(host: Host, group: PeerGroup, name: str, machine: Observed) -> seria
         return own
     if not theirs:
         raise FleetError(own)
-    host.warn(f"It takes {theirs[0]}'s pin of {staging.title(pin)}, having none of its own: {own}")
+    host.warn(f"This host cannot resolve {staging.title(pin)}, so it uses {theirs[0]}'s pin: {own}")
     return theirs[1]
 
 
