@@ -49,7 +49,7 @@ class Gateway:
             return preflight
         if method == "GET" and path in ("/health", "/metrics"):
             return web.Response(text=self._metrics() if path == "/metrics" else "")
-        if not http.has_key(request, self.digests):
+        if not keys.fitting(http.offered_keys(request), self.digests):
             raise http.Refusal(401, "The gateway needs its API key.", {"WWW-Authenticate": "Bearer"})
         if path == keys.REQUESTS_PATH:
             return web.json_response({number: _progress(item) for number, item in self.requests.items()})

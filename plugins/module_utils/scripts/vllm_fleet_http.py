@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import hashlib
-import hmac
 import io
 import json
 import logging
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from ssl import SSLContext
@@ -110,13 +108,6 @@ def offered_keys(request: web.BaseRequest) -> list[str]:
     """The clients of /v1/messages put theirs into x-api-key."""
     scheme, __, bearer = request.headers.get("Authorization", "").partition(" ")
     return [key for key in (bearer if scheme.lower() == "bearer" else "", request.headers.get("x-api-key")) if key]
-
-
-def has_key(request: web.BaseRequest, digests: Iterable[bytes]) -> bool:
-    """`digests` are from vllm_fleet_key.digests_of."""
-    offered = [hashlib.sha256(key.encode(errors="surrogateescape")).digest() for key in offered_keys(request)]
-    matches = [hmac.compare_digest(key, digest) for digest in digests for key in offered]
-    return any(matches)
 
 
 class Bodies:

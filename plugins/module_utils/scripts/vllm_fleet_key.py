@@ -50,8 +50,18 @@ def _key_digests() -> list[bytes]:
 
 
 def digests_of(keys: list[str]) -> list[bytes]:
-    """They are of one length, so the time of a comparison does not give away a key's length either."""
-    return [hashlib.sha256(key.encode()).digest() for key in keys]
+    return [_digest(key) for key in keys]
+
+
+def _digest(key: str) -> bytes:
+    """All are of one length, so the time of a comparison does not give away a key's length either."""
+    return hashlib.sha256(key.encode(errors="surrogateescape")).digest()
+
+
+def fitting(offered: list[str], digests: list[bytes]) -> str:
+    """The first offered key that has one of `digests`, or an empty text. Every pair is compared."""
+    matches = [key for key in offered for digest in digests if hmac.compare_digest(_digest(key), digest)]
+    return "".join(matches[:1])
 
 
 class RequireKey:
@@ -65,9 +75,9 @@ class RequireKey:
         logging.getLogger("uvicorn.access").addFilter(_is_no_probe)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or _is_open(scope) or self._has_key(scope, self.control_digests):
+        if scope["type"] == "lifespan" or _is_open(scope) or fitting(_offered(scope), self.control_digests):
             await self.app(scope, receive, send)
-        elif self._has_key(scope, self.digests):
+        elif fitting(_offered(scope), self.digests):
             await self._admit(scope, receive, send)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close", "code": 1008})
@@ -106,15 +116,6 @@ class RequireKey:
         finally:
             del self.requests[number]
 
-    def _has_key(self, scope: Message, digests: list[bytes]) -> bool:
-        offered = [hashlib.sha256(key).digest() for key in self.keys_in(dict(scope["headers"]))]
-        matches = [hmac.compare_digest(key, digest) for key in offered for digest in digests]
-        return any(matches)
-
-    def keys_in(self, headers: dict[bytes, bytes]) -> list[bytes]:
-        scheme, __, key = headers.get(b"authorization", b"").partition(b" ")
-        return [key] if scheme.lower() == b"bearer" else []
-
 
 async def answer(send: Send, status: int, content: Any, *more_headers: tuple[bytes, bytes]) -> None:
     """Text as it is, and anything else as JSON."""
@@ -124,6 +125,11 @@ async def answer(send: Send, status: int, content: Any, *more_headers: tuple[byt
     headers = [(b"content-type", kind), (b"content-length", b"%d" % len(body)), *more_headers]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
+
+
+def _offered(scope: Message) -> list[str]:
+    scheme, __, key = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+    return [key.decode(errors="surrogateescape")] if scheme.lower() == b"bearer" else []
 
 
 def _is_no_probe(record: logging.LogRecord) -> bool:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import hashlib
-import hmac
 import json
 import signal
 from collections.abc import Iterator
@@ -21,7 +19,7 @@ from ...common.humanize import to_log
 from ...common.serialize import digest
 from ...schema.spec import Address
 from ...scripts import vllm_fleet_routes as routes
-from ...scripts.vllm_fleet_key import GATEWAY_HEADER
+from ...scripts.vllm_fleet_key import GATEWAY_HEADER, fitting
 from ...system import socket_store
 from ...system.layout import Layout
 from ..gateway import out_of_rotation
@@ -223,11 +221,10 @@ class _Exchange:
 
 
 def _fitting(slots: list[Slot], offered: list[str]) -> Iterator[tuple[Slot, str]]:
-    digests = {key: hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest() for key in offered}
     for slot in slots:
-        fits = [key for key in offered for own in slot.listing.key_digests if hmac.compare_digest(digests[key], own)]
-        if fits or not slot.listing.key_digests:
-            yield slot, "".join(fits[:1])
+        digests = [bytes.fromhex(own) for own in slot.listing.key_digests]
+        if (key := fitting(offered, digests)) or not digests:
+            yield slot, key
 
 
 def _login(key: str) -> dict[str, str]:
