@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import pwd
+from dataclasses import replace
 from functools import partial
 
 from ...client.health.client import Client
@@ -16,12 +16,13 @@ from ...common import files
 from ...common.errors import FleetError
 from ...schema.args import flags_in
 from ...schema.spec import Address
+from ...scripts.vllm_fleet_key import digests_of
 from ...system import ports, processes
 from ...system.layout import Node
 from ..launch.launch import FRONT
 from ..state import on_demand, units
 from ..state.journal import Entry
-from ..state.on_demand import HOST, Footprint, Listing, Memory, Signals, Table
+from ..state.on_demand import HOST, Footprint, Listing, Signals, Table
 from ..state.revisions import Revision
 from ..supervisors.base import Status, Supervisor
 from . import footprint, pauses
@@ -50,12 +51,14 @@ def repairs(node: Node, supervisor: Supervisor, started: dict[str, Entry]) -> di
 
 def offer(node: Node, supervisor: Supervisor, started: dict[str, Entry]) -> None:
     """For the length of this job. It returns once the front has let go of the ports that these do not give it."""
+    if served(started) or on_demand.folder(node).exists():
+        _offer(node, supervisor, _table(node, started))
+
+
+def _offer(node: Node, supervisor: Supervisor, table: Table) -> None:
     candidate = on_demand.table_file(node, is_candidate=True)
-    if not (served(started) or on_demand.folder(node).exists()):
-        return
     before = on_demand.read_table(candidate if candidate.exists() else on_demand.table_file(node))
-    table = Table(_listings(node, started), _reserved(node, started), processes.boot_id())
-    files.write_json(candidate, table, 0o600, _owner(node))
+    files.write_json(candidate, replace(table, boot=processes.boot_id()), 0o600, _owner(node))
     pid = supervisor.statuses().get(FRONT, Status()).pid
     if table.services and not (pid and _runs_as(pid, node.user)):
         supervisor.stop(FRONT)
@@ -70,8 +73,7 @@ def keep(node: Node, supervisor: Supervisor, started: dict[str, Entry]) -> None:
     kept = pauses.others(supervisor, node, started)
     if served(started):
         _measure_started(node, supervisor, kept)
-        offer(node, supervisor, started)
-        table = Table(_listings(node, started), _reserved(node, started))
+        _offer(node, supervisor, table := _table(node, started))
         files.write_json(on_demand.table_file(node), table, 0o600, _owner(node))
     elif on_demand.folder(node).exists():
         supervisor.stop(FRONT)
@@ -119,7 +121,7 @@ def _listings(node: Node, started: dict[str, Entry]) -> dict[str, Listing]:
             launch.url,
             [*launch.expectation.names, *launch.expectation.adapters],
             footprint.read(node, entry) or Footprint({HOST: footprint.EVERYTHING}),
-            [hashlib.sha256(key.encode()).hexdigest() for key in keys],
+            [digest.hex() for digest in digests_of(keys)],
             _origins(flags_in(launch.argv).get("allowed-origins", '["*"]')),
             launch.idle,
             launch.max_wait,
@@ -138,9 +140,10 @@ def _origins(flag: str) -> list[str] | None:
     return None if "*" in origins else origins
 
 
-def _reserved(node: Node, started: dict[str, Entry]) -> dict[str, Memory]:
+def _table(node: Node, started: dict[str, Entry]) -> Table:
     fixed = (entry for entry in started.values() if not entry.launch.front)
-    return {entry.launch.url: own.holds for entry in fixed if (own := footprint.read(node, entry))}
+    reserved = {entry.launch.url: own.holds for entry in fixed if (own := footprint.read(node, entry))}
+    return Table(_listings(node, started), reserved)
 
 
 def _measure_started(node: Node, supervisor: Supervisor, started: dict[str, Entry]) -> None:
