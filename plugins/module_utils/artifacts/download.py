@@ -20,10 +20,11 @@ from ..system.layout import Node
 
 
 class DownloadRefused(FleetError):
-    def __init__(self, message: str, status: int, challenge: str = "") -> None:
+    def __init__(self, message: str, status: int, challenge: str = "", url: str = "") -> None:
         super().__init__(message)
         self.status = status  # 0: there was no answer
         self.challenge = challenge  # its WWW-Authenticate
+        self.url = url  # that answered, after any redirects
 
 
 def fetch(node: Node, url: str, target: Path) -> str:
@@ -79,7 +80,7 @@ def _opened(
     except (urllib.error.URLError, http.client.HTTPException, TimeoutError, ConnectionError, ValueError) as error:
         message = f"Cannot download {redact(url)}: {error}. Check the address and the node's network."
         challenge = (getattr(error, "headers", None) or {}).get("WWW-Authenticate", "")
-        raise DownloadRefused(message, getattr(error, "code", 0), challenge) from None
+        raise DownloadRefused(message, getattr(error, "code", 0), challenge, getattr(error, "url", "")) from None
 
 
 def _login(parts: urllib.parse.SplitResult, env: dict[str, str]) -> tuple[str, str] | None:

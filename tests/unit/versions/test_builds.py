@@ -3,11 +3,9 @@
 import base64
 import contextlib
 import http.server
-import io
 import json
 import platform
 import threading
-import urllib.error
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -136,10 +134,9 @@ def test_the_login_goes_neither_where_another_host_says_nor_in_the_clear(node, s
     monkeypatch.setattr(tags, "login_for", lambda *_: {"username": "ada", "password": "pass-word"})
     site.moved = site.url.replace("127.0.0.1", "localhost")
     assert (outdated.look(node, image("v0.9.2")).status, set(site.logins)) == ("not known", {None})
-    refusal = download.DownloadRefused("", 401, f'Bearer realm="{site.url}/token"')
     secure = site.url.replace("http", "https")
-    refusal.__context__ = urllib.error.HTTPError(secure, 401, "", None, io.BytesIO())
-    with refusal.__context__, pytest.raises(FleetError, match="without HTTPS"):
+    refusal = download.DownloadRefused("", 401, f'Bearer realm="{site.url}/token"', secure)
+    with pytest.raises(FleetError, match="without HTTPS"):
         tags._answer(node, secure, refusal, "Basic x")
 
 

@@ -92,7 +92,7 @@ def _listed(node: Node, url: str, login: str) -> Iterator[str]:
 def _answer(node: Node, url: str, refusal: download.DownloadRefused, login: str) -> str:
     """Only the registry itself may say where its login goes, and not a host to which it redirects."""
     registry = urllib.parse.urlsplit(url)
-    if urllib.parse.urlsplit(getattr(refusal.__context__, "url", ""))[:2] != registry[:2]:
+    if urllib.parse.urlsplit(refusal.url)[:2] != registry[:2]:
         return ""
     asked = dict(re.findall(r'(\w+)="([^"]*)"', refusal.challenge))
     if not refusal.challenge.lower().startswith("bearer") or not (realm := asked.get("realm", "")).startswith("http"):
