@@ -73,6 +73,15 @@ def test_a_small_loss_gives_a_range_and_no_wrong_culprit_within_the_agreed_start
     assert max(len(item.trials) for _, item in runs) == regression.bisection_starts(64)[1]
 
 
+def test_a_build_that_froze_the_host_is_neither_installed_nor_started_again(tmp_path):
+    node = SimpleNamespace(home=tmp_path)
+    template = SimpleNamespace(prepared=SimpleNamespace(launch="launch"))
+    search = versions._Bisection(SimpleNamespace(node=node), template, versions.Builds(["1", "2"], {}), None)
+    trials.files.write_json(trials.kept_at(node, key := search._key("2", 0)), {"boot": "an earlier one"})
+    found = search._start("2", 0)
+    assert (found.name, found.cause, search.keys) == ("2", trials.WENT_DOWN, [key])
+
+
 DOWN = ended("not measured", trials.WENT_DOWN)
 NO_MEMORY = ended("failed to start", "chat died while starting. No memory. [gpu-memory-in-use]\n  ValueError: 1")
 NO_KERNEL = ended("failed to start", "chat died while starting. No kernel. [no-kernel]\n  ValueError: 2")

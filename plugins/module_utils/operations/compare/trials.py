@@ -49,10 +49,11 @@ class PreparedCandidate:
     load: Load | None  # None: its speed is not measured, and its start is timed
     in_place: str = ""  # the revision of a running server that is the same but for its address
     wants_quality: bool = True  # its answers are taken, for `quality.judge`
+    own_key: str = ""  # for a result that is looked up before the candidate can be prepared
 
     @property
     def key(self) -> str:
-        return serialize.digest([self.entry.launch, self.load, self.title, self.wants_quality])
+        return self.own_key or serialize.digest([self.entry.launch, self.load, self.title, self.wants_quality])
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,14 @@ class Template:
 
 def kept_at(node: Node, key: str) -> Path:
     return node.home / "trials" / f"{key}.json"
+
+
+def kept(node: Node, key: str) -> CandidateResult | None:
+    stored = files.read_json(kept_at(node, key)) or {}
+    if "trial" in stored:
+        return serialize.load(CandidateResult, stored["trial"])
+    # It may well be what froze the host.
+    return _result("not measured", WENT_DOWN) if stored and stored["boot"] != processes.boot_id() else None
 
 
 def forget(node: Node, keys: list[str]) -> None:
@@ -97,7 +106,7 @@ class Trials:
         """Its kept result, or else a new one. `label` stands before the job's progress."""
         self._announce(label or candidate.title)
         self.revisions.add(candidate.entry.revision)
-        return replace(self._kept(candidate) or self._try(candidate), name=candidate.title)
+        return replace(kept(self.node, candidate.key) or self._try(candidate), name=candidate.title)
 
     def vary(
         self, template: Template, title: str, load: Load | None, args: serialize.Data, runtime: Staged | None = None
@@ -124,13 +133,6 @@ class Trials:
         self.servers.progress = self.speed_check.progress = lambda text: self.progress(
             f"{title}: {text.removeprefix(f'{self.name}: ')}"
         )
-
-    def _kept(self, candidate: PreparedCandidate) -> CandidateResult | None:
-        kept = files.read_json(self._path(candidate)) or {}
-        if "trial" in kept:
-            return serialize.load(CandidateResult, kept["trial"])
-        # It may well be what froze the host.
-        return _result("not measured", WENT_DOWN) if kept and kept["boot"] != processes.boot_id() else None
 
     def _try(self, candidate: PreparedCandidate) -> CandidateResult:
         trial = self._in_place(candidate) or self._in_turn(candidate)

@@ -15,14 +15,14 @@ from ...artifacts.images.pin import ImagePin
 from ...artifacts.pin import Staged
 from ...artifacts.venvs import uv
 from ...client.bench.results import CandidateResult, Load
-from ...common import commands, files, serialize
+from ...common import commands, serialize
 from ...common.errors import FleetError
 from ...serving import staging
 from ...system import docker, headroom, jobs
 from ..prune import prune, usage
 from . import regression
 from .regression import Judgement, Mark
-from .trials import PreparedCandidate, Template, Trials, forget, kept_at
+from .trials import PreparedCandidate, Template, Trials, forget, kept
 
 MOST_FAILED_INSTALLS = 4  # in a row; then it is the node or its network, and not the builds
 FULL_DISK = re.compile("not enough disk space|the disk that holds|no space left", re.IGNORECASE)
@@ -159,20 +159,19 @@ class _Bisection:
         return serialize.digest([self.template.prepared.launch, self.load, asked, number])
 
     def _kept(self, name: str, number: int) -> CandidateResult | None:
-        kept = files.read_json(kept_at(self.node, self._key(name, number)))
-        return serialize.load(CandidateResult, kept["trial"]) if kept else None
+        return kept(self.node, self._key(name, number))
 
     def _start(self, name: str, number: int) -> CandidateResult:
         if number < len(self.starts.get(name, [])):
             return self.starts[name][number]
+        key = self._key(name, number)
         if not (trial := self._kept(name, number)):
             title = name[:12] if self.builds.commit_index else name
             title += f", start {number + 1}" if number else ""
             candidate = self.runner.vary(self.template, title, self.load, {}, self._stage(name))
-            trial = replace(_take(self.runner, candidate), name=name)
-            files.write_json(kept_at(self.node, self._key(name, number)), {"trial": serialize.dump(trial)})
-            files.remove(kept_at(self.node, candidate.key))
-        self.keys.append(self._key(name, number))
+            trial = _take(self.runner, replace(candidate, own_key=key))
+        self.keys.append(key)
+        trial = replace(trial, name=name)
         self.starts.setdefault(name, []).append(trial)
         return trial
 
