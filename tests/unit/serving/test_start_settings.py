@@ -178,3 +178,29 @@ def test_an_eager_server_on_a_cpu_does_not_compile_without_a_compiler(tmp_path, 
     launch = launch_of(args=args)
     launch = replace(launch, env=launch.env | {"PATH": str(tmp_path)})
     assert start_settings.apply(launch, launch.command, [])[1].get("TORCHDYNAMO_DISABLE") == value
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [
+        ({}, "1"),
+        ({"shown": "1024 524288 /root"}, None),
+        ({"args": {}}, None),
+        ({"gpus": SPARK}, None),
+        ({"env": {"CXX": "clang++"}}, None),
+        ({"env": {"TORCHDYNAMO_DISABLE": "0"}}, "0"),
+    ],
+)
+def test_nor_does_one_in_an_image_without_a_compiler(start, keys, value):
+    eager = {"shown": "1024 524288 /root 'lacks compiler'", "args": {"enforce-eager": True}}
+    assert start(**eager | keys)[0].get("TORCHDYNAMO_DISABLE") == value
+
+
+def test_the_probe_tells_whether_an_image_has_a_compiler(tmp_path):
+    def lacks():
+        env = {"PATH": str(tmp_path)}
+        return "lacks compiler" in subprocess.check_output(["/bin/sh", "-c", image_probe.SCRIPT], env=env, text=True)
+
+    assert lacks()
+    program(tmp_path / "g++", "")
+    assert not lacks()

@@ -23,7 +23,10 @@ tops = [spec.submodule_search_locations[0] for spec in map(importlib.util.find_s
 def count(pattern): return sum(len(glob.glob(top + pattern)) for top in tops)
 print("lacks bytecode" * (count("/*/__pycache__/*.pyc") < 0.9 * count("/*/*.py")))
 """
-SCRIPT = f'ulimit -Sn; ulimit -Hn; echo "$HOME"; python3 -B -c {shlex.quote(COUNT_BYTECODE)} 2>/dev/null; true'
+SCRIPT = (
+    f'ulimit -Sn; ulimit -Hn; echo "$HOME"; python3 -B -c {shlex.quote(COUNT_BYTECODE)} 2>/dev/null; '
+    'command -v "${CXX:-g++}" >/dev/null || echo lacks compiler'
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class ImageFacts:
     hard_files: int = 0
     home: str = ""
     lacks_bytecode: bool = False
+    lacks_compiler: bool = False
 
 
 def of(launch: Launch, users: list[str]) -> ImageFacts:
@@ -48,7 +52,7 @@ def of(launch: Launch, users: list[str]) -> ImageFacts:
         output = ""
     if not (found := re.search(r"^(\d+)\n(\d+)\n(.*)", output, re.MULTILINE)):
         return ImageFacts()
-    facts = ImageFacts(int(found[1]), int(found[2]), found[3], "lacks bytecode" in output)
+    facts = ImageFacts(int(found[1]), int(found[2]), found[3], "lacks bytecode" in output, "lacks compiler" in output)
     with contextlib.suppress(OSError):  # it need not outlast a power cut
         _file(launch).write_text(json.dumps({"key": key, "facts": astuple(facts)}))
     return facts

@@ -30,6 +30,8 @@ ENOUGH_FILES, MOST_FILES = 65535, 1 << 20
 # API servers that run apart from the engines wait ten minutes for them. The service's health sets that limit.
 ENGINE_WAIT = {"VLLM_ENGINE_READY_TIMEOUT_S": "86400"}
 SEVERAL_API_SERVERS = ("--api-server-count", "--data-parallel-size")
+# Even in eager mode, vLLM on a CPU compiles at the first request for log-probabilities, and crashes without g++.
+NO_COMPILING = {"TORCHDYNAMO_DISABLE": "1"}
 BYTECODE_FOLDER, NO_BYTECODE = "PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE"
 UNITS = "bkmgt"
 
@@ -40,9 +42,11 @@ def apply(launch: Launch, command: list[str], gpus: list[Gpu]) -> tuple[list[str
         return command, {}
     has_several = any(word.partition("=")[0] in SEVERAL_API_SERVERS for word in launch.argv)
     added = dict(ENGINE_WAIT if has_several or launch.env.get("VLLM_USE_RUST_FRONTEND") == "1" else {})
+    is_eager_on_cpu = not gpus and "--enforce-eager" in launch.argv
     if not launch.container:
         added |= jit.cache_variables(launch.cache, jit.caches_outside_home()) | _jobs(launch, gpus)
-        added |= {} if gpus else _without_compiler(launch)
+        if is_eager_on_cpu and not shutil.which(launch.env.get("CXX", "g++"), path=launch.env.get("PATH")):
+            added |= NO_COMPILING
         return command, {name: value for name, value in added.items() if name not in launch.env}
 
     options, rest = command[2 : command.index(launch.runtime)], command[command.index(launch.runtime) :]
@@ -55,6 +59,8 @@ def apply(launch: Launch, command: list[str], gpus: list[Gpu]) -> tuple[list[str
 
     added |= jit.cache_variables(launch.cache, (name for name in jit.CACHE_DEFAULTS if name not in {*mounted, *ours}))
     added |= _jobs(launch, gpus, _gib(_values(options, "--memory", "-m")))
+    if is_eager_on_cpu and image.lacks_compiler and "CXX" not in own:
+        added |= NO_COMPILING
     # Python then passes over the bytecode that an image has, so it is only for one that has little.
     if image.lacks_bytecode and BYTECODE_FOLDER not in of_image and NO_BYTECODE not in own:
         added |= {BYTECODE_FOLDER: f"{launch.cache}/bytecode", NO_BYTECODE: ""}
@@ -63,12 +69,6 @@ def apply(launch: Launch, command: list[str], gpus: list[Gpu]) -> tuple[list[str
     if soft < min(hard, ENOUGH_FILES) and not any(item.startswith("nofile=") for item in _values(options, "--ulimit")):
         options.append(f"--ulimit=nofile={min(hard, MOST_FILES)}:{hard}")
     return [*command[:2], *options, *rest], {}
-
-
-def _without_compiler(launch: Launch) -> dict[str, str]:
-    """Even in eager mode vLLM compiles at the first request for log-probabilities, and would go down there."""
-    has_compiler = shutil.which(launch.env.get("CXX", "g++"), path=launch.env.get("PATH"))
-    return {"TORCHDYNAMO_DISABLE": "1"} if "--enforce-eager" in launch.argv and not has_compiler else {}
 
 
 def _jobs(launch: Launch, gpus: list[Gpu], limit_gib: float = 0) -> dict[str, str]:
