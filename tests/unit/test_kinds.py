@@ -35,7 +35,7 @@ def test_what_is_wanted_tells_the_job_and_its_request(wanted, job, title, downti
     ("pin", "has"), [({"wanted": {"conda": "vllm", "python": "3.12"}}, "conda, python"), ({"wanted": "x"}, "nothing")]
 )
 def test_an_unknown_kind_is_an_error_that_says_where(pin, has):
-    with pytest.raises(FleetError, match=rf"^lock\.pins\.chat\.runtime is no kind .* has {has}, and needs one"):
+    with pytest.raises(FleetError, match=rf"^lock\.pins\.chat\.runtime is not a kind .* has {has}, and needs one"):
         kinds.load(pin, "lock.pins.chat.runtime")
 
 

@@ -86,7 +86,7 @@ def test_it_relays_a_route_for_clients_and_none_that_controls_a_server(gateway):
     status, text, _ = gateway.ask("/tokenize", {"model": "chat", "prompt": "Hi"})
     assert (status, "max_model_len" in text) == (200, True)
     status, text, _ = gateway.ask("/sleep", {"model": "chat"})
-    assert (status, "The gateway has only" in text) == (404, True)
+    assert (status, "The gateway supports only" in text) == (404, True)
 
 
 def test_tools_and_vllms_own_parameters_arrive_unchanged(gateway):

@@ -162,7 +162,7 @@ def test_under_a_pinned_driver_a_new_kernel_series_comes_only_if_the_driver_comp
     metas = [f"linux-{part}-{line}" for part in ("image", "headers") for line in nvidia_repository.KERNEL_LINES]
     host.install(*(f"{name}={OLD_KERNEL}" for name in metas))
     host.put(f"610.57.04 {NEXT_KERNEL}-standin\n", BREAK_BUILD)
-    assert "The kernel stays as it is. DKMS failed" in role("nvidia_driver", host, nvidia_driver_update=True)
+    assert "The kernel was not upgraded. DKMS failed" in role("nvidia_driver", host, nvidia_driver_update=True)
     assert (host.run("dpkg --audit").stdout, NEXT_KERNEL in host.run("ls /lib/modules").stdout) == ("", False)
     moving = re.findall(r"(?m)^Inst ((?:linux-image|nvidia)\S+)", host.run("apt-get -s full-upgrade").stdout)
     assert sorted(moving) == [f"linux-image-{FIXED_KERNEL}-standin", "linux-image-standin"]

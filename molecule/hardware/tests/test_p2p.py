@@ -89,7 +89,7 @@ def test_an_outdated_proof_turns_p2p_off(own_fleet, host, serving):
     assert (settings(host), own_fleet.lock(host)["observed"]["p2p"]) == (FAILED, {"0,1": "unproven"})
     pid = views.main_pid(host, "chat")
     hardware.change(host, apps=[{"pid": 1, "gpu": 1, "memory": 300}])
-    assert "Someone else's process uses them (1)" in own_fleet.run("site", **AGAIN)
+    assert "Another process uses these GPUs (PID 1)" in own_fleet.run("site", **AGAIN)
     hardware.change(host, apps=[])
     assert own_fleet.run("site", "--check", **AGAIN).changed == 1
     assert views.main_pid(host, "chat") == pid

@@ -66,7 +66,7 @@ def test_a_context_that_cannot_start_ends_with_the_old_server(first, change):
     run = change({"max-model-len": 999999}, fails=True, env={"VLLM_TORCH_COMPILE": 1}, check="warn")
     assert "coder died while starting" in run
     assert "max_model_len (999999)" in run
-    assert "Its vLLM does not read VLLM_TORCH_COMPILE" in run
+    assert "This version of vLLM ignores VLLM_TORCH_COMPILE" in run
     assert "Restored and verified coder" in run
     assert views.served(first, 8000)["max_model_len"] == 2048
 

@@ -33,7 +33,7 @@ def test_a_throttled_server_fails_its_floor_and_is_rolled_back(own_fleet, host, 
     assert "app: decode" in converge(2000, floor=200)
     kept = own_fleet.lock_path(host).read_bytes(), own_fleet.measurements(host)
     run = converge(100, floor=200, fails=True)
-    assert "app is under its floor" in run
+    assert "app is under its speed floor" in run
     assert "Restored and verified app" in run
     assert pace_of(host) == 2000
     assert (own_fleet.lock_path(host).read_bytes(), own_fleet.measurements(host)) == kept
@@ -128,4 +128,4 @@ def test_a_copy_is_compared_with_its_original(scenario, own_fleet, hub, host):
 @pytest.mark.slow
 def test_live_traffic_causes_no_rollback(host, converge):
     with views.client(host, 8000):
-        assert "It is kept: the node had other work" in converge(101, floor=200)
+        assert "It is kept: the node was busy with other work" in converge(101, floor=200)

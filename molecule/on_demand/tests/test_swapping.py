@@ -183,7 +183,7 @@ def test_a_program_on_the_private_port_gets_no_request(host, client):
     port = json.loads(host.run(f"cat {views.HOME}/services/other/*/launch.json").stdout)["port"]
     host.run(f"systemd-run --unit squatter python3 -m http.server -b 127.0.0.1 {port}")
     machine.wait_until(lambda: views.request(host, port, "/")[0] == 200, "the other program did not start.")
-    with pytest.raises(openai.InternalServerError, match=f"Another program has its port {port}"):
+    with pytest.raises(openai.InternalServerError, match=f"Its port {port} is already in use"):
         answer(client, "other")
     assert "POST" not in host.run("journalctl -u squatter; systemctl stop squatter").stdout
     assert "Paris" in answer(client, "other")
@@ -195,7 +195,7 @@ def test_a_launcher_that_could_not_write_tells_the_front_later(host, client):
     with ThreadPoolExecutor() as pool:
         host.run(f"chmod 555 {folders}")
         waiting = pool.submit(answer, client, "big")
-        told = "journalctl -t vllm-fleet-big | grep -q 'cannot yet tell the front that it is ready'"
+        told = "journalctl -t vllm-fleet-big | grep -q 'cannot yet tell the on-demand proxy that it is ready'"
         machine.wait_until(lambda: not host.run(told, check=False).rc, "it did not start.")
         host.run(f"chmod 755 {folders}")
         assert "Paris" in waiting.result()

@@ -133,8 +133,8 @@ def between(node: Node, pin: serialize.Data, good: str, bad: str) -> list[str]:
     """With both ends."""
     if not _pattern(good) or _pattern(good) != _pattern(bad):
         raise FleetError(
-            f"{good} and {bad} are not two builds of one series. Name them alike, and each with its version, date or "
-            "commit, as in v0.34.0 and v0.36.0."
+            f"{good} and {bad} are not named in the same way, so the builds between them cannot be listed. Give both "
+            "a version, a date or a commit, as in v0.34.0 and v0.36.0."
         )
     names = series(node, pin, good)
     if not is_hashed(good):

@@ -100,7 +100,7 @@ def of(pin: serialize.Data, where: str = "pin") -> Kind[Any]:
         if not wanted.keys().isdisjoint(kind.keys):
             return kind
     raise FleetError(
-        f"{where} is no kind of runtime or model that this release knows: its `wanted` has "
+        f"{where} is not a kind of runtime or model that this release knows: its `wanted` has "
         f"{', '.join(map(str, wanted)) or 'nothing'}, and needs one of "
         f"{', '.join(key for kind in KINDS for key in kind.keys)}. If a newer release wrote it, upgrade the collection."
     )

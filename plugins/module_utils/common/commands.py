@@ -44,7 +44,7 @@ def attempt(
     try:
         stdout, stderr = process.communicate(stdin, timeout)
     except subprocess.TimeoutExpired:
-        raise NoAnswerError(argv, f"gave no answer in {timeout:.0f} s", "") from None
+        raise NoAnswerError(argv, f"timed out after {timeout:.0f} s", "") from None
     finally:
         process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -35,7 +35,7 @@ def check(node: Node, names: list[str] | None, quick: bool, timeout: int = 0) ->
     if unknown := [name for name in names if name not in started]:
         raise FleetError(f"This node has not started {', '.join(unknown)}. It has: {', '.join(started) or 'nothing'}.")
     if quick and any(job.startswith("soak-") for job in jobs.running(node)):
-        skipped = Check("completion", "skipped", "a soak is under way, and a request would wait behind its prompts")
+        skipped = Check("completion", "skipped", "a soak test is running, and a request would wait behind its prompts")
         return {name: Report([skipped]) for name in names}
 
     with ThreadPoolExecutor(max_workers=16) as pool:

@@ -102,7 +102,11 @@ class _Control:
             report = self.servers.start(self.entry) if anew else self.servers.prove(self.entry, mark)
             self.barrier.wait_for_all("verify its servers")
         except Exception as error:
-            reason = f"A stop has ended the start of {self.name}." if jobs.is_told_to_stop() else explain_any(error)
+            reason = (
+                f"The start of {self.name} was cancelled, because the service was stopped."
+                if jobs.is_told_to_stop()
+                else explain_any(error)
+            )
             self.barrier.leave(reason.partition("\n")[0])
             raise FleetError("\n".join([reason, *self._after_failure()])) from None
         self.barrier.leave()

@@ -111,7 +111,7 @@ def _await_on_demand(servers: Servers, entry: Entry, wakes: bool) -> None:
     launch = entry.launch
     servers.progress(f"{launch.name}: waiting for its start")
     if not processes.wait_until(lambda: front.answers(servers.node, entry), LAUNCH_SECONDS, 0.5):
-        raise FleetError(f"{launch.name} was not started within {humanize.duration(LAUNCH_SECONDS)}.")
+        raise FleetError(f"{launch.name} did not start within {humanize.duration(LAUNCH_SECONDS)}.")
     if wakes and (failures := wake(servers.node, entry).failures):
         raise FleetError(f"{launch.name}: {failures[0]}")
 
@@ -126,7 +126,7 @@ def _await(servers: Servers, entry: Entry, is_owed: bool) -> None:
     for left in reversed(range(STARTS if is_owed else 1)):
         servers.progress(f"{name}: waiting for its start")
         if not processes.wait_until(runs, LAUNCH_SECONDS if is_owed else 0, 0.5):
-            raise FleetError(f"{name} was not started within {humanize.duration(LAUNCH_SECONDS)}.")
+            raise FleetError(f"{name} did not start within {humanize.duration(LAUNCH_SECONDS)}.")
         try:
             # With all of the log, since a start may have ended before this look.
             await_ready(supervisor, launch, "", servers.progress, lambda: files.read_foreign(revision.waiting))

@@ -67,7 +67,7 @@ def _of_model(node: Node, pin: ModelPin) -> Update:
 def _of_runtime(node: Node, pin: serialize.Data) -> Update:
     known, origin = kinds.load(pin), builds.origin_of(pin)
     if not origin or _is_fixed(known, origin):
-        return Update("fixed", why="It names one file, commit or image, and no series of them.")
+        return Update("fixed", why="It names one exact file, commit or image, so it has no newer version.")
     name, names = origin.name, builds.series(node, pin, origin.name)
     if builds.is_hashed(name):
         later = names[names.index(name) + 1 :] if name in names else names
@@ -102,7 +102,10 @@ def _is_fixed(pin: Pin, origin: builds.Origin) -> bool:
 def _afresh(node: Node, pin: Pin) -> serialize.Data:
     if isinstance(pin, EnvironmentPin) and (source := pin.wanted.source):
         if not source.repo:
-            raise FleetError(f"Only a download tells what {source.archive} is now. Name a version in it.")
+            raise FleetError(
+                f"Cannot tell whether {source.archive} has changed without downloading it. Use a URL that has a "
+                "version in it."
+            )
         return dict(serialize.dump(EnvironmentPin(pin.wanted, commit=tree.remote_commit(node, source))))
     fresh = staging.resolve(node, {"wanted": serialize.dump(pin.wanted)})
     if not _content(known := kinds.load(fresh)) or (isinstance(known, ImagePin) and known.id):  # the node's own copy

@@ -91,7 +91,7 @@ def begin(
 def require_none(node: Node) -> None:
     if found := trial.under_way(node):
         raise FleetError(
-            f"A trial of {found.name} is under way. Wait for its end, or run vllm-fleet stop {found.name}."
+            f"A trial of {found.name} is running. Wait until it ends, or run vllm-fleet stop {found.name}."
         )
 
 
@@ -178,7 +178,8 @@ class _Run:
         stops = _in_the_way(self.entry, self.recovery.observe(), self.request.memory)
         if unsaid := sorted(set(stops) - set(self.request.may_stop)):
             raise FleetError(
-                f"By now {self.name} needs the memory of {', '.join(unsaid)}. Nothing was stopped. Try again."
+                f"Memory use has changed, and {self.name} now also needs the memory of {', '.join(unsaid)}. Nothing "
+                "was stopped. Try again."
             )
         step = Changes(stops, {self.name: ""})
         preflight.check_without_consent(self.node, self.servers.supervisor, {self.name: self.entry}, step)
@@ -213,7 +214,7 @@ class _Run:
             if (latest := _attendance(self.node).stat().st_mtime_ns) != heard:
                 heard, heard_at = latest, time.monotonic()
             if time.monotonic() - heard_at > ABANDONED_SECONDS:
-                return f"The trial of {self.name} was ended, since its controller had gone."
+                return f"The trial of {self.name} was ended, because the connection to `vllm-fleet try` was lost."
             if time.monotonic() >= deadline:
                 return f"The trial's time is over ({humanize.duration(self.request.seconds)})."
             time.sleep(LOOK_SECONDS)

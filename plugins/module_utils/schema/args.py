@@ -103,7 +103,7 @@ def _read_flag(written: str, value: Any, at: KeyPath) -> dict[str, Any]:
     if negated and not path and flags.KINDS.get(flag, "switch") in ("switch", "bare"):
         return {flag: not at.switch(value)}
     if negated or (path and flags.KINDS.get(flag, "json") != "json"):
-        at.error(f"is no way to write {flag}. Write {flag}: VALUE, or {flag}: null to remove it.")
+        at.error(f"is not a valid way to write {flag}. Write {flag}: VALUE, or {flag}: null to remove it.")
         return {}
     if path:
         value = value.split(",") if written.endswith("+") and isinstance(value, str) else _dotted_value(value, at)
@@ -153,7 +153,9 @@ def _typed(flag: str, value: Any, at: KeyPath) -> Any:
     if kind in ("switch", "bare"):
         return at.switch(value)
     if isinstance(value, Unquoted) and value.is_truth and (not kind or kind == "json" or flag == "hf-token"):
-        at.error(f'is a word that YAML reads as a switch. Write "{value}" in quotes, or {str(value.value).lower()}.')
+        at.error(
+            f'is a word that YAML reads as true or false. Write "{value}" in quotes, or {str(value.value).lower()}.'
+        )
         return None
     if kind == "json" or (not kind and isinstance(value, dict)):
         value = _in_json(value, "", not kind or flag in flags.FREE_FORM or flag.endswith("-kwargs"), at)

@@ -281,7 +281,7 @@ def main() -> None:
             fail("disk", error.strerror or "", errno=error.errno, path=error.filename)
         fail("network", str(error))  # such as a certificate file that is not there
     except (json.JSONDecodeError, LookupError, TypeError, RecursionError):
-        fail("network", "its answer is not a model hub's")
+        fail("network", "it did not answer like a Hugging Face hub")
     except (ValueError, ImportError, httpx2.InvalidURL) as error:  # a proxy or an endpoint that cannot be used
         fail("network", str(error).rstrip("."))
     os._exit(0)

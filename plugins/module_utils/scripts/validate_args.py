@@ -139,7 +139,7 @@ def check_template(parsed: argparse.Namespace) -> Iterator[str]:
     except (OSError, UnicodeDecodeError) as error:
         yield f"--chat-template cannot be read: {error}."
     except jinja.TemplateSyntaxError as error:
-        yield f"--chat-template is no valid Jinja, in line {error.lineno}: {error.message}"
+        yield f"--chat-template is not valid Jinja, in line {error.lineno}: {error.message}"
 
 
 def check_access(argv: list[str]) -> Iterator[str]:
@@ -202,7 +202,7 @@ def validate(argv: list[str], variables: list[str]) -> dict[str, Any]:
     with contextlib.suppress(LookupError):
         read = find("vllm.envs:environment_variables")
         idle = [name for name in variables if name.startswith("VLLM_") and name not in read]
-        warnings += [f"Its vLLM does not read {', '.join(idle)}."] if idle else []
+        warnings += [f"This version of vLLM ignores {', '.join(idle)}."] if idle else []
     return {"errors": errors, "warnings": warnings}
 
 

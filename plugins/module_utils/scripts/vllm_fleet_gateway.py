@@ -50,7 +50,7 @@ class Gateway:
         if method == "GET" and path in ("/health", "/metrics"):
             return web.Response(text=self._metrics() if path == "/metrics" else "")
         if not keys.fitting(http.offered_keys(request), self.digests):
-            raise http.Refusal(401, "The gateway needs its API key.", {"WWW-Authenticate": "Bearer"})
+            raise http.Refusal(401, "The gateway's API key is missing or wrong.", {"WWW-Authenticate": "Bearer"})
         if path == keys.REQUESTS_PATH:
             return web.json_response({number: _progress(item) for number, item in self.requests.items()})
         if keys._is_held(keys.CLOSED, self.started):
@@ -65,7 +65,7 @@ class Gateway:
             await self.replicas.ask(self.replicas.live)
             found = self.replicas.all.values()
             return web.json_response([{"route": r.route, "trouble": r.trouble(), "idle": r.is_idle()} for r in found])
-        raise http.Refusal(404, f"The gateway has only {routes.described()}.")
+        raise http.Refusal(404, f"The gateway supports only {routes.described()}.")
 
     async def _relay(self, request: web.BaseRequest) -> web.StreamResponse:
         number, name = next(self.numbers), ""

@@ -54,7 +54,9 @@ class Relay:
             return self.absent[-1]
         if self.cause is not None:
             return self.cause
-        raise Refusal(503, self.replicas.why_not(self.name) if self.name else "A server cannot be asked now.")
+        raise Refusal(
+            503, self.replicas.why_not(self.name) if self.name else "A server is unavailable at the moment. Try again."
+        )
 
     async def _is_taken(self, replica: Replica, key: str, answer: Answer) -> bool:
         if answer.status in NOT_HERE:

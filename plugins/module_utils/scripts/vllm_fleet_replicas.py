@@ -20,7 +20,7 @@ from vllm_fleet_key import GATEWAY_HEADER, PROBE
 from vllm_fleet_routes import MODELS
 
 ASK_TIMEOUT = aiohttp.ClientTimeout(total=3)
-TROUBLES = {200: "", 401: "has another key", 503: "is being changed, or is failing"}
+TROUBLES = {200: "", 401: "rejects the gateway's key", 503: "is being changed, or is failing"}
 SILENT = "does not answer (timed out)"
 Target = tuple[str, str]  # a URL and a key. A service that is being renamed is two replicas, and one target
 
@@ -71,7 +71,7 @@ class Replica:
         except aiohttp.ClientError as error:
             self.probe = Probe(self.probe.key, f"does not answer ({error})")
         except (ValueError, LookupError, TypeError):
-            self.probe = Probe(self.probe.key, "does not answer as vLLM does")
+            self.probe = Probe(self.probe.key, "does not answer like a vLLM server")
 
     async def _with_fitting_key(self, session: aiohttp.ClientSession) -> Probe:
         """During a change a replica also has the keys of its neighbours behind a front, which open other models."""

@@ -43,7 +43,7 @@ def low_memory_mode(node: Node, progress: Progress) -> Iterator[Node]:
     if processes.available_memory() >= AMPLE:
         yield node
         return
-    progress("waiting for its turn, since little memory is free")
+    progress("waiting for another build or download, because little memory is free")
     with taking_turns(node.home / "frugal.lock"):
         environment = {**LOW_MEMORY_ENV, **node.settings.environment}
         yield replace(node, settings=replace(node.settings, environment=environment))

@@ -71,7 +71,7 @@ class Channel:
     def _frame(self) -> bytes:
         length = int.from_bytes(self._exactly(4), "big")
         if length > LONGEST_FRAME:
-            raise PeerError("it sent nonsense")
+            raise PeerError("it sent an invalid message")
         return self._exactly(length)
 
     def _exactly(self, count: int) -> bytes:
@@ -83,5 +83,5 @@ class Channel:
                     raise PeerError("it closed the connection")
                 rest = rest[received:]
         except OSError as error:
-            raise PeerError(f"the connection broke off ({error})") from None
+            raise PeerError(f"the connection was lost ({error})") from None
         return typing.cast(bytes, buffer)  # not copied

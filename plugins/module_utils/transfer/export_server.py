@@ -117,7 +117,7 @@ class ExportServer:
                 elif name in self.exports:
                     self._hold(receiver, name)
                 else:
-                    receiver.say({"error": "that is not on offer"})
+                    receiver.say({"error": "it does not share that item"})
         except (FleetError, OSError, ValueError):  # the receiver has hung up, or it was someone else
             return
         finally:
@@ -149,7 +149,7 @@ def _send(receiver: channel.Channel, export: exports.Export, item: str, offset: 
             receiver.send(chunk)
         return {}
     if item not in export.archives:
-        raise FleetError("that is not on offer")
+        raise FleetError("it does not share that item")
     whole = hashlib.sha256()
     for chunk in _gathered(export.archives[item]()):
         whole.update(chunk)

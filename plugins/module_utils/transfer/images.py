@@ -64,7 +64,7 @@ def _take(node: Node, pin: ImagePin, peer: PeerClient) -> None:
     if fault or not loaded or content(loaded) != peer.about["content"]:
         if loaded and loaded["Id"] not in had:
             docker.call("DELETE", f"/images/{loaded['Id']}")
-        raise PeerError(fault or "what it sent is another image")
+        raise PeerError(fault or "it sent a different image than the pinned one")
     if loaded["Id"] not in had:
         image.own(node, pin.location)
     image.note_copy(node, pin, loaded["Id"])

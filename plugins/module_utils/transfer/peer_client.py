@@ -144,7 +144,7 @@ class PeerClient:
         try:
             self.channel.say(request)
         except OSError as error:
-            raise PeerError(f"the connection broke off ({error})") from None
+            raise PeerError(f"the connection was lost ({error})") from None
         return self.channel
 
 

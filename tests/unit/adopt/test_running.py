@@ -117,7 +117,7 @@ def test_a_git_install_gives_its_commit(environment):
 
 
 def test_a_nightly_is_said_to_be_no_release(environment):
-    assert "no published release" in environment("vllm", "0.34.1rc1.dev7+g1234567")[1][0]
+    assert "not a published release" in environment("vllm", "0.34.1rc1.dev7+g1234567")[1][0]
 
 
 def test_a_real_process_with_a_config_file_becomes_a_service(tmp_path):

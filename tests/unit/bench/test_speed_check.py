@@ -39,12 +39,12 @@ def test_a_slow_server_alone_misses_its_floor(speed_check):
 
 
 def test_traffic_undoes_nothing_even_if_it_leaves_no_room_to_measure(speed_check):
-    assert "the node had other work" in speed_check(5, disturbed=True).hold_to_floor(ENTRY, Speed(floor=30))[0]
+    assert "busy with other work" in speed_check(5, disturbed=True).hold_to_floor(ENTRY, Speed(floor=30))[0]
     assert "was not checked: no token came" in speed_check().hold_to_floor(ENTRY, Speed(floor=30))[0]
 
 
 def test_a_server_that_dies_of_the_measurement_is_a_failure(speed_check):
-    with pytest.raises(FleetError, match="went down"):
+    with pytest.raises(FleetError, match="crashed"):
         speed_check(is_up=False).hold_to_floor(ENTRY, Speed(floor=30))
     for is_up in (True, False):
         made = speed_check(is_up=is_up)

@@ -33,10 +33,10 @@ def test_the_filters(given, cuda, torch, flashinfer):
     [
         (["12.1"], "12.8", "Set cuda to 12.9 or newer"),
         (["7.0"], "13.0", "Set cuda below 13.0"),
-        (["12.8"], "", "no known compute capability"),
+        (["12.8"], "", "not a known compute capability"),
         ([], "", "no GPU"),
         (None, "", "should be a list"),
-        (["8.6"], "latest", "no CUDA version"),
+        (["8.6"], "latest", "not a CUDA version"),
     ],
 )
 def test_what_the_filters_refuse(name, given, cuda, message):

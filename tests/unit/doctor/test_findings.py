@@ -102,7 +102,7 @@ def test_each_fault_gives_its_own_finding_and_no_other(cause, evidence, words):
         ("weights", {"kind": "spark", "vllm": ""}, "tune chat", "Move to"),
         ("weights", {"vllm": "0.15.1"}, "NVMe", "Move to"),
         ("compile", {"is_first": True}, "The next one", "should have"),
-        ("compile", {}, "should have spared", "The next one"),
+        ("compile", {}, "should have saved", "The next one"),
     ],
 )
 def test_the_largest_phase_gets_the_remedy_for_this_machine(phase, case, said, unsaid):

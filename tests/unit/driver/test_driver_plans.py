@@ -193,7 +193,7 @@ def desktop(bound, device="2204", driver=None, secure_boot=False, **more):
 def test_a_desktop_does_not_lose_its_driver_unasked(bound):
     assert decision.check_change(desktop(bound, has_desktop=False), index(), NEW, RunOptions()) == []
     assert decision.check_change(desktop(bound), index(), NEW, CONSENT) == []
-    with pytest.raises(FleetError, match=r"draws a desktop.*vllm_allow_driver_change"):
+    with pytest.raises(FleetError, match=r"runs a desktop.*vllm_allow_driver_change"):
         decision.check_change(desktop(bound), index(), NEW, RunOptions())
     with pytest.raises(FleetError, match="Turing"):
         decision.gpu_warnings(desktop(bound, device="1b06"))
@@ -246,7 +246,7 @@ def test_an_update_stays_in_the_branch(more, named, expected):
 
 
 def test_no_driver_is_taken_that_a_serving_runtime_cannot_run_on():
-    with pytest.raises(FleetError, match=r"chat needs CUDA 13\.0, which that cannot run"):
+    with pytest.raises(FleetError, match=r"chat needs CUDA 13\.0, which the new driver cannot run"):
         decision.check_change(machine(cuda_in_use={"chat": "13.0"}), index(), "570.86.16", CONSENT)
 
 

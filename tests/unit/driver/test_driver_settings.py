@@ -105,5 +105,5 @@ def test_a_login_is_decoded_and_kept_to_its_folder():
 def test_keys_lose_their_armour():
     text = f"{ARMOUR}\r\nVersion: GnuPG v2\r\n\r\nmQEC\r\nAw==\r\n=abcd\r\n-----END PGP PUBLIC KEY BLOCK-----"
     assert repository.dearmoured(text.encode()) == repository.dearmoured(b"\x99\x01\x02\x03") == b"\x99\x01\x02\x03"
-    with pytest.raises(FleetError, match="no OpenPGP"):
+    with pytest.raises(FleetError, match="not an OpenPGP"):
         repository.dearmoured(b"<html>Sign in</html>")

@@ -63,4 +63,4 @@ def test_a_list_of_replicas_in_another_shape_fails(serve):
     server = serve()
     server.api.routes["/fleet/replicas"] = lambda _: [{"name": "a/s"}]
     (failure,) = verify(server.url, Expectation(gateway=True)).failures
-    assert "not in the shape" in failure.detail
+    assert "not in the format" in failure.detail

@@ -105,7 +105,7 @@ def test_a_disk_without_owners_fails_no_run(node, folder, monkeypatch):
 
     monkeypatch.setattr(os, "setxattr", refusing(errno.EOPNOTSUPP))
     monkeypatch.setattr(os, "chown", refusing(errno.EPERM))
-    with pytest.warns(NodeWarning, match="keeps no owners"):
+    with pytest.warns(NodeWarning, match="does not store file owners"):
         access.protect_served(node)
     assert "daemon" in readers(folder)
 

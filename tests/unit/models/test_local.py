@@ -58,7 +58,7 @@ def test_a_folder_that_left_its_pin_is_refused(node, folder):
         ({"config.json": ""}, "config.json is empty"),
         ({"model.safetensors.index.json": index(WEIGHTS, "b.safetensors")}, "lacks b.safetensors"),
         ({"model.safetensors.index.json": index(WEIGHTS, "../x.safetensors")}, "lacks ../x.safetensors"),
-        ({"model.safetensors.index.json": "{"}, "is no valid index"),
+        ({"model.safetensors.index.json": "{"}, "is not a valid index"),
     ],
 )
 def test_an_incomplete_folder_fails_at_once(node, folder, changes, message):

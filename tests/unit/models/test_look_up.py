@@ -75,7 +75,7 @@ def test_the_token_follows_a_redirect_only_within_the_hub(hub, tmp_path):
         (ModelSpec(REPOSITORY, "v9"), {}, "has no revision v9"),
         (ModelSpec(REPOSITORY), {"gated": {REPOSITORY: TOKEN}}, "gated"),
         (ModelSpec(REPOSITORY), {"status": 503}, "HTTP 503"),
-        (ModelSpec(REPOSITORY), {"status": 200}, "is not a model hub"),
+        (ModelSpec(REPOSITORY), {"status": 200}, "like a Hugging Face hub"),
         (ModelSpec("/models/own"), {}, "folder on the node"),
     ],
 )

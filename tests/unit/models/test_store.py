@@ -130,7 +130,7 @@ def test_the_disk_check_counts_only_what_is_missing(node, hub, locked, monkeypat
 
 def test_a_wrong_hash_is_never_published(node, hub, locked):
     hub.set(corrupt=[WEIGHTS])
-    with pytest.raises(FleetError, match=r"model\.safetensors arrived 2 times with another hash"):
+    with pytest.raises(FleetError, match=r"model\.safetensors was downloaded 2 times, and its checksum never"):
         model.stage(node, locked(), print)
     assert not location(node.model_dir, locked()).exists()
     assert max(len(content) for content in read(node.model_dir).values()) < 100

@@ -105,7 +105,7 @@ def test_ranks_of_different_settings_never_join(spans):
         partners = [item for item in span.partners(span.heartbeat_port) if item.host != "b"]
 
         def report(missing):
-            if "it runs other settings" in missing.values():
+            if "it runs with different settings" in missing.values():
                 raise FleetError("apart")
 
         protocol.gather(partners, token, report)

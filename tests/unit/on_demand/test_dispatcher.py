@@ -87,7 +87,7 @@ def test_nothing_is_stopped_for_one_that_could_not_start_even_alone(world):
     world.free = -3
     ticket = world.ask("b")
     assert world.step(2) == {"a": "awake"}
-    assert "b cannot start: it needs 8 B of its GPU, and other programs and services leave 7 B" in str(ticket.refusal)
+    assert "cannot start: it needs 8 B of GPU memory, and other programs and services leave 7 B" in str(ticket.refusal)
 
 
 def test_an_evicted_one_that_cannot_start_either_is_not_tried(world):

@@ -69,7 +69,7 @@ def test_a_pending_change_against_the_inventory_is_undone_without_a_restart(worl
 def test_firmware_and_machine_are_left_with_a_warning(world):
     world.add(bios="seabios", machine="pc")
     said = world.converge(restart=True, user="me")
-    assert all(words in said for words in ("SeaBIOS", "no q35", "no cloud-init drive"))
+    assert all(words in said for words in ("SeaBIOS", "not a q35", "no cloud-init drive"))
     found = [world.config.get(key) for key in ("bios", "machine", "hostpci0", "args")]
     assert found == ["seabios", "pc", world.mapping(A), None]
 

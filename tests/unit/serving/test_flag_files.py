@@ -235,7 +235,7 @@ def test_an_image_gets_its_own_examples_or_those_of_its_release(node, index, tmp
     node.script("read_examples.py").symlink_to(read_examples.__file__)
     args = {"chat-template": "vllm:examples/tools.jinja"}
     if "dev" in version and not has_own:
-        with pytest.raises(FleetError, match=r"(?s)0\.9\.dev3 is no release.*\.files/NAME"):
+        with pytest.raises(FleetError, match=r"(?s)0\.9\.dev3 is not a release.*\.files/NAME"):
             put_on(node, args, runtime=IMAGE)
         return
     made = put_on(node, args, runtime=IMAGE).launch

@@ -148,7 +148,7 @@ def test_a_service_that_never_compiles_is_not_checked(check):
 
 def test_a_users_own_cccl_switch_is_pointed_out():
     made = built(machine("8.6"), env={"NVCC_PREPEND_FLAGS": "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"})
-    assert "so that can go" in kernel.warnings_for(made)[0]
+    assert "remove that setting" in kernel.warnings_for(made)[0]
 
 
 @pytest.mark.parametrize(

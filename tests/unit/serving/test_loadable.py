@@ -55,10 +55,10 @@ def service(node, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("argv", "keys", "why"),
     [
-        ([], {}, "vLLM takes its attention from them"),
-        ([], {"package": "editable/vllm"}, "vLLM takes its attention from them"),
-        (["--attention-backend", "flash_attn"], {}, "vLLM takes its attention from them"),
-        (["--attention-backend", "auto"], {}, "vLLM takes its attention from them"),
+        ([], {}, "uses these kernels for attention"),
+        ([], {"package": "editable/vllm"}, "uses these kernels for attention"),
+        (["--attention-backend", "flash_attn"], {}, "uses these kernels for attention"),
+        (["--attention-backend", "auto"], {}, "uses these kernels for attention"),
         ([*FLASHINFER, "--moe-backend", "marlin"], {"config": {**AWQ, "num_experts": 8}}, "with moe-backend: marlin"),
         ([*FLASHINFER, "--linear-backend", "marlin"], {"config": AWQ}, "with linear-backend: marlin"),
     ],

@@ -138,7 +138,7 @@ def test_a_drop_in_is_refused_only_if_it_would_change_what_runs(check, tmp_path)
 
 
 def test_units_that_no_journal_knows_need_consent(check):
-    with pytest.raises(FleetError, match=r"The units of old are in no journal.*vllm_replace"):
+    with pytest.raises(FleetError, match=r"The units of old are not in the journal.*vllm_replace"):
         check(gpus="none", kept=["old"])
     assert check(gpus="none", kept=["old"], may_replace=True) == []
 

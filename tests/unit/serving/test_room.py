@@ -68,5 +68,5 @@ def test_on_the_cpu_it_is_the_available_memory(in_the_way, needed, stopped):
 
 
 def test_nothing_is_stopped_in_vain(in_the_way):
-    with pytest.raises(FleetError, match=r"lack 7\.0 GiB of memory even without large"):
+    with pytest.raises(FleetError, match=r"7\.0 GiB short even after stopping large"):
         in_the_way([], entry(None, []), room.MemoryTerms(on_cpu=47 * GIB), large=(None, "", 30))

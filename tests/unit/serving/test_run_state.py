@@ -25,7 +25,7 @@ RUNNING = Status(7, 0, "running")
         ([CHAT.stopped()], Status(word="paused"), False, "stopped", ""),
         ([CHAT.stopped()], RUNNING, True, "unverified", "it should be stopped"),
         ([entry(args={"seed": 1})], RUNNING, True, "unverified", "it runs with other arguments"),
-        ([], RUNNING, True, "unverified", "it is in no verified state"),
+        ([], RUNNING, True, "unverified", "it has not been verified"),
     ],
 )
 def test_what_runs_is_held_against_what_is_wanted(monkeypatch, wanted, unit, answers, condition, fault):

@@ -115,7 +115,7 @@ def test_a_death_without_a_word_is_explained_by_the_kernel(failure):
 
 def test_a_kill_from_before_the_start_is_not_blamed(failure):
     error = failure(LOADING, KILL, seconds_in=-10)
-    assert "not a known one" in error and KILL not in error
+    assert "was not recognized" in error and KILL not in error
 
 
 def test_the_servers_own_cause_comes_before_the_kernels(failure):

@@ -109,7 +109,7 @@ def test_bad_flags_are_refused_with_the_reason(check, args, message):
 
 
 def test_a_variable_that_is_not_read_draws_a_warning(check):
-    assert check(env={"VLLM_NOVELTY": 1, "NCCL_DEBUG": "INFO"}) == ["chat: Its vLLM does not read VLLM_NOVELTY."]
+    assert check(env={"VLLM_NOVELTY": 1, "NCCL_DEBUG": "INFO"}) == ["chat: This version of vLLM ignores VLLM_NOVELTY."]
 
 
 def test_a_list_of_names_that_has_moved_refuses_nothing(check):

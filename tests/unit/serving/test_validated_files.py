@@ -58,5 +58,5 @@ def test_a_plugin_that_needs_the_gpu_is_not_refused(judge):
 def test_a_template_must_be_jinja(judge):
     sound = "{% for m in messages %}{%- generation %}{{ m | novel }}{% endgeneration %}{% break %}{% endfor %}"
     assert judge("--chat-template", sound) == []
-    with pytest.raises(FleetError, match="--chat-template is no valid Jinja, in line 2"):
+    with pytest.raises(FleetError, match="--chat-template is not valid Jinja, in line 2"):
         judge("--chat-template", "\n{% for m in messages %}")

@@ -26,7 +26,7 @@ def test_only_a_compiler_that_cmake_refuses_counts(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "no vLLM tree"), ("-r gone.txt", "gone.txt, which is missing"), ("-r build.txt", "includes itself")],
+    [(None, "not a vLLM checkout"), ("-r gone.txt", "gone.txt, which is missing"), ("-r build.txt", "includes itself")],
 )
 def test_mistakes(tmp_path, content, message):
     if content:

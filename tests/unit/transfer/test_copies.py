@@ -175,10 +175,10 @@ def test_a_provider_with_another_key_is_not_believed(provider, pin, offering):
 
 def test_only_what_was_named_is_given(provider, receiver, pin, offering):
     source = offering(provider, pin)
-    with pytest.raises(PeerError, match="not on offer"):
+    with pytest.raises(PeerError, match="does not share"):
         PeerClient(replace(source, export="other"), ignore)
     path = str(provider.path(LOCAL) / WEIGHTS)
-    with contextlib.closing(PeerClient(source, ignore)) as peer, pytest.raises(PeerError, match="not on offer"):  # noqa: SIM117
+    with contextlib.closing(PeerClient(source, ignore)) as peer, pytest.raises(PeerError, match="does not share"):  # noqa: SIM117
         with peer.archive(receiver, path, 0):
             pass
 

@@ -116,7 +116,7 @@ def test_a_moved_tag_a_dropped_nightly_and_a_digest(node, site):
     assert (dropped.newest, "has dropped" in dropped.warning) == (NIGHTLIES[2], True)
     assert outdated.look(node, {"wanted": {"image": f"{IMAGE}@{DIGEST}"}, "digest": DIGEST}).status == "fixed"
     assert builds.between(node, image("nightly"), NIGHTLIES[0], NIGHTLIES[2]) == NIGHTLIES
-    for ends, words in ((NIGHTLIES[1::-1], "come after"), (["v0.9.2", NIGHTLIES[0]], "one series")):
+    for ends, words in ((NIGHTLIES[1::-1], "come after"), (["v0.9.2", NIGHTLIES[0]], "same way")):
         with pytest.raises(FleetError, match=words):
             builds.between(node, image("nightly"), *ends)
 

@@ -256,7 +256,7 @@ def test_stopping_a_trial_spares_another_hosts_service_of_that_name(fleet, cli, 
 
 
 @pytest.mark.parametrize(
-    ("dying", "message"), [("trial", "trial has died"), ("chat", "chat went down"), ("", "its controller had gone")]
+    ("dying", "message"), [("trial", "trial has died"), ("chat", "chat went down"), ("", "`vllm-fleet try` was lost")]
 )
 def test_a_trial_ends_early(fleet, meanwhile, monkeypatch, dying, message):
     (node,) = fleet.serving("a")

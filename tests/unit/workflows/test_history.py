@@ -169,7 +169,7 @@ def test_a_share_that_a_spark_no_longer_has_is_refused(user, monkeypatch):
     embed = "  embed: {runtime: old, model: org/embed, args: {port: 8001, gpu-memory-utilization: 0.29}}\n"
     user.apply(chat, later := chat.replace("0.7", "0.4") + embed)
     status, output = user.type("rollback chat")
-    assert (status, "running out freezes it" in output, user.fleet.did("stop"), user.read()) == (2, True, [], later)
+    assert (status, "a Spark freezes when" in output, user.fleet.did("stop"), user.read()) == (2, True, [], later)
 
 
 def test_history_hides_what_has_become_a_secret(user):

@@ -150,7 +150,7 @@ def test_a_later_run_takes_the_results_of_one_whose_controller_has_gone(user, fl
 def test_a_start_that_would_overrun_the_budget_is_broken_off(user, fleet, servers):
     user.apply(SERVICE)
     said = user.type(f"{TUNE} --budget 90s")[1]
-    assert ("to keep the budget" in said, "Restored and verified chat" in said) == (True, True)
+    assert ("within the time budget" in said, "Restored and verified chat" in said) == (True, True)
 
 
 def test_nothing_stops_without_consent_in_check_mode_or_for_a_budget_that_cannot_do(user, fleet, servers, monkeypatch):

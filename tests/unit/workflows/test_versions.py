@@ -224,7 +224,7 @@ def test_an_edit_during_the_trials_is_not_applied_as_judged(user, fleet, index, 
         ("bisect chat --good 0.14.0 --bad 0.14.0 --yes", "does not come after"),
         ("bisect chat --good 0.12.0 --bad main --yes", "pass --commits"),
         (f"{BISECT} --wheels https://example.org/x", "--wheels should be"),
-        (BISECT, "cannot be had"),
+        (BISECT, "cannot be installed"),
     ],
 )
 def test_a_mistake_stops_nothing(user, index, starts, line, words):
@@ -287,7 +287,9 @@ def test_releases_are_bisected_and_the_services_own_stays_on_the_disk(user, flee
     index.faults["0.14.0"] = "check"
     said = user.succeed("vllm-fleet bisect chat --good v0.12.0 --bad v0.14.0 --yes")
     assert ("--good 0.13.0 --bad 0.14.0 --commits" in said, user.is_settled()) == (True, True)
-    assert "0.14.0 is not good here" in user.type("vllm-fleet bisect chat --good 0.14.0 --bad 0.15.0 --yes")[1]
+    assert (
+        "0.14.0 was given as the good build" in user.type("vllm-fleet bisect chat --good 0.14.0 --bad 0.15.0 --yes")[1]
+    )
     index.faults = {"0.15.0": "check"}
     assert "First bad: 0.15.0" in user.succeed("vllm-fleet bisect chat --good 0.14.0 --bad 0.15.0 --yes")
 

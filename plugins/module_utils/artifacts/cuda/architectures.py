@@ -106,7 +106,7 @@ def _entry(word: str) -> tuple[str, str, bool]:
         if number in TOOLKITS and numbers(number)[0] >= {"": 0, "a": 9, "f": 10}[suffix]:
             return number, suffix, bool(match[3])
     raise FleetError(
-        'has an entry that is no known GPU architecture. Write compute capabilities as in "8.6 12.1a", '
+        'has an entry that is not a known GPU architecture. Write compute capabilities as in "8.6 12.1a", '
         "or remove the variable to get those of the node's GPUs."
     )
 
@@ -117,14 +117,14 @@ def _specific(capability: str) -> str:
 
 def _checked(capabilities: list[str], cuda: str) -> list[str]:
     if cuda and not re.fullmatch(r"[0-9]{2}\.[0-9]+(\.[0-9]+)*", cuda):
-        raise FleetError(f'{cuda} is no CUDA version. Write one such as "13.2".')
+        raise FleetError(f'{cuda} is not a CUDA version. Write one such as "13.2".')
     if not capabilities:
         raise FleetError('There is no GPU to compile for. Name a compute capability, such as "8.6".')
     toolkit, named = numbers(cuda or CURRENT), f"CUDA {cuda}" if cuda else "A current CUDA"
     for item in capabilities:
         if item not in TOOLKITS:
             raise FleetError(
-                f"{item} is no known compute capability. `nvidia-smi --query-gpu=compute_cap` shows a GPU's; "
+                f"{item} is not a known compute capability. `nvidia-smi --query-gpu=compute_cap` shows a GPU's; "
                 "one after 12.1 needs a newer release of this collection."
             )
         first, dropped = TOOLKITS[item]

@@ -91,7 +91,7 @@ def require(cuda: str, driver: str) -> list[str]:
         )
     if branch < paired:
         return [
-            f"Driver {driver} is older than CUDA {cuda}, whose PTX takes driver {paired}. On GPUs from Hopper on, "
+            f"Driver {driver} is older than CUDA {cuda}, whose PTX needs driver {paired}. On GPUs from Hopper on, "
             "FlashAttention 2 and Marlin are often only PTX. If one fails, choose a runtime for the driver's CUDA."
         ]
     return []

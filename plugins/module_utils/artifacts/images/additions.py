@@ -64,7 +64,10 @@ def with_results(pin: ImagePin) -> ImagePin:
         if result.skipped:
             warn_user(f"{about} may have skipped a part of its work in {build.base}: {' | '.join(result.skipped)}")
         if others := sorted(path for path in {*was, *result.changed} if was.get(path) != result.changed.get(path)):
-            warn_user(f"{about} gave other files than the lock has, as a download would: {', '.join(others[:5])}.")
+            warn_user(
+                f"{about} produced files that differ from the lock, perhaps because it downloads them: "
+                f"{', '.join(others[:5])}."
+            )
     return replace(pin, installed=dict(_read(pin.id, INSTALLED)) if build.packages else {}, mods=results)
 
 

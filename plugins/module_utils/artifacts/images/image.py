@@ -216,7 +216,7 @@ def _explained(error: docker.DockerError, pin: ImagePin) -> FleetError:
     elif NOT_IN_REGISTRY.search(message) and pin.digest:
         advice = (
             f"The registry has dropped the pinned digest {pin.digest}, as it does with old nightlies. Make a node "
-            "that has it this one's peer (vllm_peers), or move on with -e vllm_update=SERVICE.runtime."
+            "that has it this one's peer (vllm_peers), or update the pin with -e vllm_update=SERVICE.runtime."
         )
     elif NOT_IN_REGISTRY.search(message):
         advice = "Neither the registry nor this node has it. Check the name and the tag."

@@ -37,7 +37,9 @@ def every(node: Node, name: ImageName) -> list[str]:
 def by_age(node: Node, name: ImageName, part: str) -> list[str]:
     """Those that contain `part`, oldest first."""
     if name.registry != DOCKER_HUB:
-        raise FleetError(f"{name.registry} does not tell which of its commits' images is the newer one.")
+        raise FleetError(
+            f"{name.registry} lists no dates for its tags, so tags that name commits cannot be put in order."
+        )
     owner, repository = _path(name).split("/", 1)
     query = urllib.parse.urlencode({"page_size": 100, "name": part})
     url, pushed = f"{HUB_API}/v2/namespaces/{owner}/repositories/{repository}/tags?{query}", dict[str, str]()
@@ -53,7 +55,7 @@ def _read(node: Node, url: str, authorization: str = "") -> tuple[Any, str]:
     authorities = (CERTIFICATES / urllib.parse.urlsplit(url).netloc).glob("*.crt")
     page, link = download.read_json(node, url, authorization, authorities)
     if not isinstance(page, dict):
-        raise FleetError(f"{url} does not answer as a registry does.")
+        raise FleetError(f"{url} did not answer like a Docker registry. Check the image's name.")
     return page, link
 
 

@@ -66,7 +66,7 @@ class HubClient:
         environment = {**self.environment, **variables, "HF_HUB_DISABLE_TELEMETRY": "1"}
         token = (self.token or environment.get("HF_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable()):
-            raise FleetError("The token has characters that no token has. Correct vllm_hf_token.")
+            raise FleetError("The Hugging Face token has invalid characters. Correct vllm_hf_token.")
         failure: Data = {}
 
         def on_line(line: str) -> None:
@@ -177,7 +177,7 @@ def _explain(kind: str, hub: str, detail: str, revision: str, has_token: bool) -
         "token": f"{hub} rejects the token. Set vllm_hf_token to a valid one.",
         "repository": f"{hub} does not have it, or hides it ({detail}). Check the name; if it is private, {give}.",
         "revision": f"{hub} has no revision {revision} of it. Name a branch, a tag or a full commit as its revision; "
-        "if a locked commit is gone, move on with -e vllm_update=SERVICE.model.",
+        "if a locked commit is gone, update the pin with -e vllm_update=SERVICE.model.",
         "file": f"{hub} does not have {detail} at {revision}. Resolve it again with -e vllm_update=SERVICE.model.",
         "offline": "The hub is needed, but HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set. Take it out of "
         "vllm_environment, or name a folder on the node as the model.",

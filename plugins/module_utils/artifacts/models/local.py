@@ -139,7 +139,7 @@ def _text(path: Path) -> str:
 
 def _flaw(path: Path) -> str:
     if not (status := regular(path)):
-        return "is no ordinary file" if path.exists() else "is a broken symlink"
+        return "is not a regular file" if path.exists() else "is a broken symlink"
     with path.open("rb") as stream:
         start = stream.read(len(LFS_POINTER))
         if start == LFS_POINTER:
@@ -147,7 +147,7 @@ def _flaw(path: Path) -> str:
         if not start and selection.matches(path.name, f"{selection.WEIGHTS} config.json tokenizer.json"):
             return "is empty"
         if path.suffix == ".gguf" and not start.startswith(b"GGUF"):
-            return "is no GGUF file"
+            return "is not a GGUF file"
         if path.suffix != ".safetensors":
             return ""
         length = int.from_bytes(start[:8], "little")

@@ -173,7 +173,7 @@ def _shards(index: str, text: str) -> set[str]:
     try:
         return {posixpath.normpath(name) for name in set(json.loads(text)["weight_map"].values())}
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise FleetError(f"Its {index} is no valid index. Replace it, or name another revision or copy.") from None
+        raise FleetError(f"Its {index} is not a valid index. Replace it, or name another revision or copy.") from None
 
 
 def _side_weights(names: list[str]) -> list[str]:

@@ -122,8 +122,8 @@ class _Job:
                     parts[file].unlink()
         if missing:
             raise FleetError(
-                f"{_names(missing)} arrived {DOWNLOAD_TRIES} times with another hash than the pinned one. Check any "
-                "proxy or mirror (HF_ENDPOINT), and the node's memory and disk; if the lock was edited, "
+                f"{_names(missing)} was downloaded {DOWNLOAD_TRIES} times, and its checksum never matched the lock. "
+                "Check any proxy or mirror (HF_ENDPOINT), and the node's memory and disk; if the lock was edited, "
                 "resolve it again with -e vllm_update=SERVICE.model."
             )
 

@@ -33,8 +33,8 @@ def read(tree: Path) -> BuildPlan:
     build, run, helper = (_first(tree, names) for names in (BUILD_REQUIREMENTS, RUN_REQUIREMENTS, HELPERS))
     if not build:
         raise FleetError(
-            f"The source has none of {', '.join(BUILD_REQUIREMENTS)}, so it is no vLLM tree that this release can "
-            "build for CUDA. Check source.repo, or remove the key cuda and give a build_script."
+            f"The source has none of {', '.join(BUILD_REQUIREMENTS)}, so it is not a vLLM checkout that this release "
+            "can build for CUDA. Check source.repo, or remove the key cuda and give a build_script."
         )
     requirements = list(_requirements(tree / build))
     torch = {

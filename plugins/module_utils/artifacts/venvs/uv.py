@@ -236,7 +236,9 @@ def _package(sources: indexes.Sources, entry: dict[str, Any]) -> PackagePin:
         folder = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""
         return PackagePin(version, f"git+{vcs['url']}@{vcs['commit-id']}{folder}")
     if not _files(entry):
-        raise FleetError(f"{entry['name']} is a folder, which no hash can pin. Name a wheel, or use a source runtime.")
+        raise FleetError(
+            f"{entry['name']} is a folder, which cannot be pinned by a hash. Name a wheel, or use a source runtime."
+        )
     hashes = sorted(file.get("hashes", {}).get("sha256") or _hash(sources, _url(file)) for file in _files(entry))
     url = _url(entry["archive"]).replace(node.home.as_uri() + "/", HOME_MARK + "/") if "archive" in entry else ""
     return PackagePin(version, url, hashes)

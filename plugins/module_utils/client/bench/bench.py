@@ -87,7 +87,7 @@ class BenchRun:
                 raise
             what = "refused" if isinstance(error, RequestRefused) else "failed on"
             raise FleetError(
-                f"The server {what} one of your prompts. Its words may quote it, so are not shown."
+                f"The server {what} one of your prompts. The error is not shown, because it may quote the prompt."
             ) from None
         raise FleetError(f"None of your prompts fits the context of {self.sender.context} tokens.")
 

@@ -37,7 +37,10 @@ def text(source: str = "") -> str:
     prose, code = [] if source == "code" else prose, [] if source == "prose" and prose else code
     mixed = "\n\n".join(filter(None, itertools.chain.from_iterable(itertools.zip_longest(prose, code))))
     if len(mixed) < LEAST:
-        raise FleetError("The prompts come from the source of Python's library, which this Python lacks. Use another.")
+        raise FleetError(
+            "The benchmark's prompts are made from the .py files of Python's standard library, which this Python "
+            "lacks. Use another Python."
+        )
     return mixed
 
 

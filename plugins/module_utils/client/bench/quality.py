@@ -26,7 +26,7 @@ def judge(references: list[CandidateResult], candidate: CandidateResult, *, is_e
     if not known:
         return Quality("not known", f"The reference gave no answers: {_lacks(*references)}.")
     if (own := candidate.answers) and own.went_down:
-        return Quality("worse", f"It went down on prompts that the reference answers: {own.lacks}.")
+        return Quality("worse", f"It crashed on prompts that the reference answers: {own.lacks}.")
     if not own or own.lacks:
         return Quality("not known", f"It gave no answers: {_lacks(candidate)}.")
     if not (known := [item for item in known if item.prompts == own.prompts]):
@@ -82,7 +82,7 @@ def _within(step: dict[str, float], token: str, at_most: float) -> float:
 
 def _lacks(*trials: CandidateResult) -> str:
     for given in filter(None, (trial.answers for trial in trials)):
-        return given.lacks + (", and it went down" if given.went_down else "")
+        return given.lacks + (", and it crashed" if given.went_down else "")
     return "none were taken"
 
 
@@ -145,10 +145,13 @@ def _closely(known: list[Answers], own: Answers) -> Quality:
     wider = DEPTH_FACTOR * max(gaps["in reading"], limit)
     is_even = all(size <= max(limits[part], wider) for part, size in gaps.items())
     if is_clear and loss < 0 and is_even and own.weights == first.weights:
-        return Quality("same", f"It differs evenly, and finds real text {math.expm1(-loss):.1%} more likely{how_deep}")
+        return Quality("same", f"It differs evenly, and rates real text {math.expm1(-loss):.1%} more likely{how_deep}")
     said = f"Its log-probabilities differ by {gaps[name]:.2f} {name}, and noise explains {limits[name]:.2f}."
     if is_clear:
-        change = f"It finds the texts {abs(math.expm1(-loss)):.1%} {'less' if loss > 0 else 'more'} likely a token."
+        change = (
+            f"It rates each token of the test texts {abs(math.expm1(-loss)):.1%} {'less' if loss > 0 else 'more'} "
+            "likely."
+        )
         return Quality("worse" if loss > 0 else "not known", f"{said} {change}")
     if own.weights == first.weights:
         return Quality("worse" if gaps[name] > DOUBT * limits[name] else "not known", said)

@@ -197,5 +197,5 @@ def why_undecided(attempts: list[Point]) -> str:
     if any(point.is_disturbed is None for point in attempts):
         return "a server of this node has no metrics, so other requests cannot be ruled out"
     if sum(not point.is_disturbed for point in attempts) < ENOUGH_ATTEMPTS:
-        return "the node had other work"
+        return "the node was busy with other work"
     return "the difference is within the noise"

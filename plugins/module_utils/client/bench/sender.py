@@ -48,7 +48,7 @@ def explained() -> Iterator[None]:
     except NotPassed as outcome:
         raise FleetError(f"The server cannot be measured: {outcome}.") from None
     except (KeyError, TypeError, ValueError, AttributeError):
-        raise FleetError("The server's replies are not in the shapes of the OpenAI API. Check the URL.") from None
+        raise FleetError("The server's replies are not in the format of the OpenAI API. Check the URL.") from None
 
 
 class Sender:
@@ -157,7 +157,9 @@ class Sender:
         with Cancellation().after(self.client.timeout) as cancellation:
             timing = self.send(passage, 1, cancellation)
         if not timing.is_finished:
-            raise FleetError(f"The server gave no token within {self.client.timeout:g} s. Its log may say why.")
+            raise FleetError(
+                f"The server timed out: no token came within {self.client.timeout:g} s. Its log may say why."
+            )
         return timing
 
     def _body(self, passage: str | Data, output_tokens: int) -> Data:

@@ -52,7 +52,7 @@ def check_streaming(server: Server) -> str:
     pieces = [delta for delta in deltas if delta.get("content") or reasoning_in(delta)]
     if not pieces:
         raise Inconclusive(f"the stream was complete, but its first {STREAMED_TOKENS} tokens held no text")
-    return f"{len(pieces)} pieces of text, then the end mark"
+    return f"{len(pieces)} chunks of text, and the stream ended properly"
 
 
 def check_reasoning(server: Server) -> str:

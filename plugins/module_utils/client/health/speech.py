@@ -49,7 +49,7 @@ def check_transcription(server: Server) -> str:
         return f'a synthetic voice that counts to five was heard as "{excerpt(text)}"'
     # Sound models answer what they cannot make out with nothing, an invention or a loop. NaN gives token 0, the "!".
     if "!" * 8 in text or flaw(text) == BROKEN_CHARACTERS:
-        raise Failed(f'the transcript "{excerpt(text)}" is no text; {SUSPECTS}')
+        raise Failed(f'the transcript "{excerpt(text)}" is not readable text; {SUSPECTS}')
     raise Inconclusive(f'the audio was read, but a synthetic voice that counts to five was heard as "{excerpt(text)}"')
 
 

@@ -121,7 +121,7 @@ def _run(server: Server, name: str, step: Step) -> list[Check]:
 def _ending(name: str, error: Exception) -> Check:
     if isinstance(error, NotPassed):
         return Check(name, error.status, str(error))
-    return Check(name, "failed", f"the reply is not in the shape of vLLM's API ({type(error).__name__})")
+    return Check(name, "failed", f"the reply is not in the format of vLLM's API ({type(error).__name__})")
 
 
 # The checks of a gateway: those of a server, through it, for each model that has a replica ready.

@@ -96,33 +96,33 @@ ADVICE = {  # nopep8: a table, with each summary beside its name
     "driver-too-old/ptx": Advice("A kernel has only PTX for this GPU, from a newer CUDA than the driver can compile.",
         f"{NO_PTX} If it is FlashAttention's, attention-backend: FLASHINFER in args avoids it, and for a vision model "
         "mm-encoder-attn-backend: TORCH_SDPA. Except on a Spark, a higher nvidia_driver_version helps too."),
-    "engine-timeout": Advice("A worker took longer to answer than the engine waits.",
+    "engine-timeout": Advice("The engine timed out waiting for a worker.",
         "If a kernel was compiling for a request, raise VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS (300 by default) in the "
         "service's env, and keep the kernel caches between starts, as site.yml does. Otherwise a worker hangs: read "
         "the other ranks' logs."),
-    "engine-timeout/start": Advice("The engine took longer to start than the API server waits.",
+    "engine-timeout/start": Advice("The API server timed out waiting for the engine to start.",
         "Raise VLLM_ENGINE_READY_TIMEOUT_S in the service's env."),
     "gpu-fault": Advice("The driver reports a fault of the GPU or its link.",
         "Reboot the node. If it comes back, check the card's power, cooling and riser, try a lower "
         "nvidia_driver_power_limit, and run gpufleet.vllm.doctor."),
-    "gpu-memory-in-use": Advice("Something else holds or changes the GPU's memory.",
+    "gpu-memory-in-use": Advice("Too little GPU memory is free, or its use changed during the start.",
         "Find it with `nvidia-smi` (often an orphaned VLLM::EngineCore) and end it; -e vllm_replace=true stops another "
         "server. Services that share a GPU need gpu-memory-utilization values that add up to less than 1. On a Spark "
         "the page cache counts as used, too."),
-    "host-out-of-memory": Advice("The host, or the container's share of it, ran out of memory.",
+    "host-out-of-memory": Advice("The host ran out of memory (RAM), or the container reached its memory limit.",
         LESS_MEMORY, FEWER_JOBS),
     "host-out-of-memory/killed": Advice("A process got SIGKILL, most likely from the host's OOM killer.",
         f"`journalctl -k -g 'Killed process'` on the node confirms it. {LESS_MEMORY}", FEWER_JOBS),
     "image-not-found": Advice("The registry does not have the image, or hides it.",
         "Check the name and the tag; a private image needs a login in vllm_registries. Old nightlies are deleted: "
-        "name a release, or move on with -e vllm_update=SERVICE.runtime."),
+        "name a release, or update the pin with -e vllm_update=SERVICE.runtime."),
     "image-not-found/platform": Advice("The image is not built for this node's processor.",
-        "Give this host a runtime that is."),
-    "kernel-crash": Advice("A GPU kernel crashed. That is most often a bug in it, and no lack of memory.",
+        "Give this host a runtime that is built for its processor (x86-64 or aarch64)."),
+    "kernel-crash": Advice("A GPU kernel crashed. That is usually a bug in the kernel, not a lack of memory.",
         "With speculative decoding such as MTP, lower num_speculative_tokens or remove speculative-config. Otherwise "
         "try another attention-backend, enforce-eager: true or a newer runtime. CUDA_LAUNCH_BLOCKING: 1 in the "
         "service's env makes the traceback show the kernel."),
-    "kv-cache-too-small": Advice("Beside the weights, there is too little memory for the cache.",
+    "kv-cache-too-small": Advice("Out of memory: after the weights, too little is left for the KV cache.",
         "A lower max-model-len, a higher gpu-memory-utilization (or kv-cache-memory-bytes) or kv-cache-dtype: fp8 in "
         "the service's args makes room; so does a smaller model."),
     "model-access-denied": Advice("The hub refuses the model: it is gated or private, or its name is wrong.",
@@ -136,7 +136,7 @@ ADVICE = {  # nopep8: a table, with each summary beside its name
     "no-gpu-in-container": Advice("The server sees no GPU.",
         "Check `nvidia-smi` on the node, and the service's `gpus`. site.yml installs the driver and the container "
         "toolkit, and passes the GPUs in; a container started by hand needs --gpus all."),
-    "no-gpu-in-container/too-few": Advice("The server asks for a GPU beyond those that it sees.",
+    "no-gpu-in-container/too-few": Advice("The server asks for more GPUs than it can see.",
         "Give the service more `gpus`, or lower its tensor, pipeline or data parallel size. CUDA numbers the visible "
         "GPUs from 0, whatever `nvidia-smi` calls them."),
     "no-wheel-for-platform": Advice("A package has no wheel for this processor, system or Python.",
@@ -145,18 +145,18 @@ ADVICE = {  # nopep8: a table, with each summary beside its name
     "not-staged": Advice("The server wants a file from the hub that the node lacks, and it runs offline.",
         "Pass -e vllm_update=SERVICE.model, which stages the repositories that the model's configuration names. If its "
         "code fetches others, set HF_HUB_OFFLINE: 0 in the service's env, with HTTPS_PROXY if the node needs one."),
-    "package-version-mismatch": Advice("A Python package is of a version that another one refuses.",
-        "Remove it from the runtime's `packages` or `overrides`, or name the version that this line asks for."),
+    "package-version-mismatch": Advice("Two Python packages have conflicting versions.",
+        "Drop the package from the runtime's `packages` or `overrides`, or name the version that this line asks for."),
     "package-version-mismatch/flashinfer": Advice("FlashInfer and its precompiled kernels differ in version.",
         "Install flashinfer-cubin and flashinfer-jit-cache in the version of flashinfer-python, from FlashInfer's own "
         "index, or uninstall them. In a runtime, remove them from `packages` and `overrides`."),
-    "permission-denied": Advice("The server's user may not use a file or a folder.",
+    "permission-denied": Advice("Permission denied: the server's user cannot access a file or a folder.",
         "Let that user own it (chown), or change the service's `user` or container.user. Docker creates a volume's "
         "missing parent folders as root, so mount the parent too. A cache must not be on a read-only volume.",
         "Let the user that builds own it (chown), or build in a folder that it may write to."),
     "pinned-memory-unavailable": Advice("vLLM needs pinned host memory, which is switched off, as it is under WSL2.",
         "Under WSL2, set VLLM_WSL2_ENABLE_PIN_MEMORY: 1 in the service's env. If that fails, `wsl --update`."),
-    "port-in-use": Advice("Another process listens on the port.",
+    "port-in-use": Advice("The port is already in use by another process.",
         "Find it with `ss -ltnp` and end it, or choose another port in the service's args. -e vllm_replace=true stops "
         "another server that holds it."),
     "ray-cluster-incomplete": Advice("Ray's cluster lacks GPUs that vLLM needs, or knows a node by another address.",
@@ -176,7 +176,7 @@ ADVICE = {  # nopep8: a table, with each summary beside its name
     "unsupported-gpu-arch": Advice("The runtime has no kernel for this GPU's architecture.",
         f"It needs a build for this GPU, with CUDA 13 for a Spark. {NEWER} A `source` runtime builds for the node. "
         "Remove FLASHINFER_CUDA_ARCH_LIST and TORCH_CUDA_ARCH_LIST from the service's env if they name other GPUs."),
-    "unsupported-gpu-arch/backend": Advice("No kernel of this runtime serves this model and its settings on this GPU.",
+    "unsupported-gpu-arch/backend": Advice("The runtime has no kernel for this model and its settings on this GPU.",
         "The error gives each backend's reason. If one is a setting, such as kv-cache-dtype, change it in args. "
         "Otherwise take a runtime that has a backend for this GPU, or another model or quantization."),
     "unsupported-gpu-arch/compiler": Advice("The compiler does not know an architecture, or an instruction for it.",
@@ -189,7 +189,7 @@ ADVICE = {  # nopep8: a table, with each summary beside its name
         "nothing to do with it."),
     "unsupported-model": Advice("The runtime's vLLM or transformers does not know this model.",
         f"{NEWER} If transformers alone is of the wrong version, name the right one in the runtime's `overrides`."),
-    "unsupported-model/weights": Advice("This vLLM cannot load the checkpoint's tensors, often for their quantization.",
+    "unsupported-model/weights": Advice("This vLLM cannot load the checkpoint, often because of its quantization.",
         f"{NEWER} Or choose another checkpoint of the model."),
     "weights-corrupt": Advice("A file of weights is incomplete or damaged.",
         "Download it again; a clone without Git LFS has only pointers. For a model that site.yml fetched, "
@@ -220,7 +220,7 @@ FIGURES: dict[str, dict[str, str | Callable[[re.Match[str]], str]]] = {  # nopep
         r"(?:maximum model length is |stored in KV cache \()([1-9]\d*)": r"Set max-model-len: \1 or less.",
         r"Mamba cache blocks \(([1-9]\d*)\)": r"Set max-num-seqs: \1 or less."},
     "model-access-denied": {r"huggingface\.co/(?:api/models/)?(?!docs/)([\w.-]+/[\w.-]*\w)": r"The model is \1."},
-    "nccl-failure": {r"GID index (\d+)": r"GID index \1 may be stale: remove NCCL_IB_GID_INDEX from env, as it moves.",
+    "nccl-failure": {r"GID index (\d+)": r"GID index \1 may have changed: remove NCCL_IB_GID_INDEX from env.",
         r"ibv_reg_mr\w* failed with error Cannot allocate memory": "RDMA cannot register memory. On a Spark with "
         "kernel 7.0.0-1019-nvidia, boot with kho=off, or boot a 6.17 kernel. Elsewhere, lift the memlock limit.",
         r"Unable to find address for: ([\w.@-]+)": r"This node has no address on \1, which Gloo was told to use. "
@@ -233,7 +233,7 @@ FIGURES: dict[str, dict[str, str | Callable[[re.Match[str]], str]]] = {  # nopep
         "Remove or rename " + ", ".join(re.findall(r"(?<!\S)--[\w.-]+", found[1])) + ".")},
     "unsupported-gpu-arch": {r"'(sm_\w+)' is not defined": r"If Triton's own ptxas is the one that lacks \1, set "
         r"TRITON_PTXAS_PATH in env to that of CUDA 13 (/usr/local/cuda/bin/ptxas in an image)."},
-    "unsupported-model": {r"until v([\d.]*\d)": r"vLLM \1 is the last that serves it.",
+    "unsupported-model": {r"until v([\d.]*\d)": r"vLLM \1 is the last version that supports this model.",
         r"model type `(\w+)`|architectures \['(\w+)": r"It needs a version that knows \1\2."},
 }
 # fmt: on

@@ -135,7 +135,11 @@ class LogReader:
             if not attempt.suspects.has_own_error:
                 likeliest = [*warned[-2:], *(likeliest or attempt.last)]
             evidence = "\n".join(dict.fromkeys(quote(text.strip()) for text in likeliest))
-            summary = "The cause is not a known one. The likeliest lines:" if evidence else "The log is empty."
+            summary = (
+                "The cause was not recognized. These lines are the most likely to explain it:"
+                if evidence
+                else "The log is empty."
+            )
             fix = NO_MODULE if "ModuleNotFoundError" in evidence else NOT_KNOWN
             return Diagnosis(UNKNOWN, evidence, fix, summary, attempt.phase, died or attempt.failed)
         evidence, where = quote(attempt.progress), attempt.phase or "starting"

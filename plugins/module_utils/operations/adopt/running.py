@@ -184,7 +184,7 @@ def _of_vllm(vllm: importlib.metadata.Distribution) -> tuple[dict[str, Any], lis
     if path and Path(path, ".git").exists() and (commit := re.search(r"\+g([0-9a-f]{7,40})", vllm.version)):
         note = f'It was built from {path}. Edits there are not carried over; and set cuda, as in "13.2".'
         return {"source": {"repo": path, "ref": commit[1]}}, [note]
-    note = f"vLLM {vllm.version} is no published release. Name its wheel or its source, or its index in indexes."
+    note = f"vLLM {vllm.version} is not a published release. Name its wheel or its source, or its index in indexes."
     return {"wheel": f"vllm=={vllm.version}"}, [note]
 
 

@@ -45,7 +45,9 @@ def judge(references: list[CandidateResult], own: list[CandidateResult]) -> Judg
         if trial.status != "measured" and not is_unmeasurable:
             return Judgement(FAILURES[trial.status], trial.cause)
     if not working:
-        return Judgement(unknown=f"There is nothing to hold it to: {proven.name} {proven.status}. {proven.cause}")
+        return Judgement(
+            unknown=f"There is no working build to compare it with: {proven.name} {proven.status}. {proven.cause}"
+        )
     answers = quality.judge(working, own[0])
     if answers.verdict == "worse":
         return Judgement("answers worse", answers.reason)
@@ -79,7 +81,7 @@ def _speed(before: list[float], after: list[float], metric: Metric) -> Judgement
         is_clear |= old - new > T_99[starts] * error
     if is_clear:
         return Judgement("is slower", detail, metric=metric)
-    doubt = f"The starts do not tell whether its {metric} is slower."
+    doubt = f"The measurements vary too much to tell whether its {metric} is slower."
     return Judgement(detail=f"{detail[:-2]}, within the noise).", unknown=doubt, is_open=starts < MOST_STARTS)
 
 

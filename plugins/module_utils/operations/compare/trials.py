@@ -137,7 +137,7 @@ class Trials:
     def _try(self, candidate: PreparedCandidate) -> CandidateResult:
         trial = self._in_place(candidate) or self._in_turn(candidate)
         if jobs.is_told_to_stop():
-            raise FleetError("The comparison was told to stop. Run it again to go on.")
+            raise FleetError("The comparison was told to stop. Run it again to continue.")
         if trial.status != "refused":
             files.write_json(self._path(candidate), {"trial": serialize.dump(trial)})
         return trial
@@ -195,7 +195,7 @@ class Trials:
         if not candidate.wants_quality or trial.status != "measured" or jobs.is_told_to_stop():
             return trial
         launch, revision = entry.launch, Revision.of(self.node, self.name, entry.revision)
-        self.servers.progress("taking its answers")
+        self.servers.progress("collecting its answers for the quality check")
         client = Client(launch.url, launch.health.request_timeout, revision.api_key, launch.expectation.own_certificate)
         given = answers.ask(Server(client, launch.expectation), serialize.digest(entry.record.models["model"]))
         return replace(trial, answers=replace(given, lacks=redact(given.lacks, revision.secrets.values)))

@@ -19,7 +19,7 @@ from ...serving.state.revisions import Revision
 from .trials import PreparedCandidate, Template, Trials, kept_at
 
 ANSWERS_SECONDS = 20  # at the least
-BROKEN_OFF = "It was broken off after"
+BROKEN_OFF = "It was cancelled after"
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,10 @@ class Tuner:
         measured = [trial.measurement for trial in self.taken if trial.measurement]
         notes = measured[0].notes if measured else []
         if disturbed := sum(any(point.is_disturbed for point in item.points) for item in measured):
-            notes = [*notes, f"The node had other work during {disturbed} of these starts, which adds to the noise."]
+            notes = [
+                *notes,
+                f"The node was busy with other work during {disturbed} of these starts, which adds to the noise.",
+            ]
         return TuneResult(replace(found, args=self._args(tuple(found.best)), notes=notes), self.keys)
 
     def _require_time(self) -> None:
@@ -98,7 +101,7 @@ class Tuner:
             progress(text)
             if time.monotonic() - began > max(limit, 1):
                 self.runner.progress = progress
-                raise OutOfTime(f"{BROKEN_OFF} {duration(time.monotonic() - began)}, to keep the budget.")
+                raise OutOfTime(f"{BROKEN_OFF} {duration(time.monotonic() - began)}, to stay within the time budget.")
 
         self.runner.progress = watched
         try:

@@ -121,11 +121,15 @@ class _Bisection:
                 if not self._kept(name, 0):
                     self._stage(name)
             except builds.Missing as error:
-                raise FleetError(f"{name} cannot be had, so name another build as that end. {error}") from None
+                raise FleetError(
+                    f"{name} cannot be installed. Name another build with --good or --bad. {error}"
+                ) from None
         if not (first := self._start(ends[0], 0)).passed:
             forget(self.node, self.keys)  # the user may mend the cause, and run again
             how = first.status.replace("not measured", "passed no check")
-            raise FleetError(f"{ends[0]} is not good here: it {how}. Name another with --good.\n{first.cause}")
+            raise FleetError(
+                f"{ends[0]} was given as the good build, but it {how}. Name another with --good.\n{first.cause}"
+            )
         good, bad = _until_clear(lambda side, number: self._start(ends[side], number))
         if not (fault := regression.judge(good, bad)).symptom:
             return self._outcome(fault)

@@ -55,7 +55,7 @@ CAUSES = {
     ),
     "swapping": Cause(
         85,
-        "The host swaps",
+        "The host is swapping",
         "Stop other work or add memory. On a Spark, lower gpu-memory-utilization.",
         "https://github.com/Entrpi/qwen3.5-122B-A10B-on-spark",
     ),
@@ -68,11 +68,13 @@ CAUSES = {
     ),
     "p2p-broken": Cause(
         75,
-        "The driver claims P2P, and it does not work",
+        "The driver reports P2P support, but P2P does not work",
         "Fix what the preflight of nvidia_p2p reports, or keep NCCL_P2P_DISABLE=1. See docs/p2p.md.",
         f"{CLUB}/issues/922",
     ),
-    "overheating": Cause(72, "A GPU slows down for heat", "Clean or improve its cooling.", "nvidia-smi's manual"),
+    "overheating": Cause(
+        72, "A GPU is throttled because it is too hot", "Clean or improve its cooling.", "nvidia-smi's manual"
+    ),
     "narrow-link": Cause(
         70,
         "A GPU's PCIe link is narrow or slow",
@@ -124,17 +126,17 @@ CAUSES = {
     ),
     "p2p-unproven": Cause(
         35,
-        "The driver claims P2P, and nothing has proven it",
+        "The driver reports P2P support, but P2P has not been tested",
         "Set nvidia_p2p_prove and run site.yml. See docs/p2p.md.",
         PCIE_GUIDE,
     ),
     "no-p2p": Cause(
         30,
         "GPUs that share a model have no P2P",
-        "It adds about a tenth. See docs/p2p.md.",
+        "P2P makes them about 10% faster. See docs/p2p.md.",
         PCIE_GUIDE,
     ),
-    "slow-start": Cause(5, "A start takes its time", "See docs/starts.md.", "slow_starts.py"),
+    "slow-start": Cause(5, "A server starts slowly", "See docs/starts.md.", "slow_starts.py"),
 }
 
 

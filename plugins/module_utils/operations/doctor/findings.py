@@ -86,7 +86,7 @@ def _p2p(seen: Evidence) -> Iterator[Symptom]:
     elif seen.p2p_works is False:
         yield Symptom("p2p-broken", f"{message}, and the proof failed: {seen.p2p_detail}")
     elif not all(_has_nvlink(seen, card) for card in seen.sharing):
-        yield Symptom("p2p-unproven", f"{message}, which patched modules say in any case")
+        yield Symptom("p2p-unproven", f"{message}, but patched modules always report that")
 
 
 def _has_nvlink(seen: Evidence, card: Card) -> bool:

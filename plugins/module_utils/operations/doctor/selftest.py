@@ -108,7 +108,9 @@ def _driver(node: Node, hardware: Hardware) -> str:
 def _p2p(node: Node, hardware: Hardware) -> str:
     works, message = p2p_verdict(node, hardware)
     if works is None:
-        raise Skipped("there is no second GPU" if len(hardware.cards) < 2 else "no proof holds; set nvidia_p2p_prove")
+        raise Skipped(
+            "there is no second GPU" if len(hardware.cards) < 2 else "P2P has no current proof; set nvidia_p2p_prove"
+        )
     if not works:
         raise Failed(message)
     return message
@@ -129,7 +131,7 @@ def _answer(node: Node, entry: Entry) -> str:
 def _memory(node: Node, entry: Entry, hardware: Hardware) -> str:
     """A switch relies on this to see that a GPU is free again."""
     if hardware.kind == "container" or not hardware.pci_gpus:
-        raise Skipped("nvidia-smi does not know the process numbers of a container or of WSL")
+        raise Skipped("nvidia-smi cannot show process IDs in a container or under WSL")
     seen = run_state.observe_one(supervisor_of(node), node, entry)
     pids = {process.pid for process in server_processes(entry.launch.name, seen.pid)} if seen.unit else set()
     if not (held := [tenant for tenant in gpus.tenants() if tenant.pid in pids]):
@@ -144,10 +146,11 @@ def _container(entry: Entry, hardware: Hardware) -> str:
     given = {item["PathOnHost"] for item in docker.inspect("containers", name)["HostConfig"].get("Devices") or []}
     cards = [path for path in given if re.fullmatch(r"/dev/nvidia\d+", path)]
     if not given >= {"/dev/nvidiactl", "/dev/nvidia-uvm"} or len(cards) < len(own):
-        raise Failed(f"a daemon-reload would take its GPUs: by name it has only {', '.join(sorted(given)) or 'none'}")
-    return (
-        f"it sees {humanize.count(len(listed), 'GPU')}, with device files by name, which a daemon-reload leaves alone"
-    )
+        raise Failed(
+            "`systemctl daemon-reload` would take away its GPUs. Its --device options name: "
+            f"{', '.join(sorted(given)) or 'none'}"
+        )
+    return f"it sees {humanize.count(len(listed), 'GPU')}, and keeps them through `systemctl daemon-reload`"
 
 
 def _kernel(entry: Entry) -> str:

@@ -69,8 +69,8 @@ REMEDIES = (
     ),
     Remedy(
         "compile",
-        "The cache should have spared most of this. Remove VLLM_DISABLE_COMPILE_CACHE if it is set, and see that "
-        "VLLM_CACHE_ROOT outlasts the server (docs/caches.md).",
+        "The compile cache should have saved most of this time. Remove VLLM_DISABLE_COMPILE_CACHE if it is set, and "
+        "make sure that VLLM_CACHE_ROOT is kept across restarts (docs/caches.md).",
         "vLLM 0.36.0, vllm/envs.py",
         "later",
     ),

@@ -36,7 +36,7 @@ from .watch import Watch
 LOOK_SECONDS, KEEP_SECONDS = 1.0, 5.0
 M_MMAP_THRESHOLD = -3  # in glibc's malloc.h
 BROKE_OFF = "the node froze or restarted, or the soak was killed"
-UNSETTLED = "It is not known whether it serves: run gpufleet.vllm.status."
+UNSETTLED = "The service may be down. Check with `vllm-fleet status`."
 
 
 def work(node: Node, data: serialize.Data, progress: Progress) -> None:
@@ -65,7 +65,7 @@ class SoakJob:
         self.outcome, self.fault = SoakResult(), ""
 
     def interruption(self) -> str:
-        return "the job broke off" if self.fault else runs.interruption(self.node)
+        return "the job failed" if self.fault else runs.interruption(self.node)
 
     def sender(self, entry: Entry) -> Sender | None:
         """If the service can be soaked. Otherwise the outcome says why not."""

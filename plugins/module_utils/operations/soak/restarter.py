@@ -46,7 +46,7 @@ class Restarter:
 
     def examine(self, timeline: Timeline) -> None:
         """It can still die of the step that it was in, and a freeze may not have shown yet."""
-        self.progress(f"{self.name}: seeing whether it still answers")
+        self.progress(f"{self.name}: checking whether it still answers")
         launch, failures = self.launch, []
         if self.is_alive and not self.is_frozen:
             failures = verify(launch.url, launch.expectation, self.revision.api_key, quick=True).failures
@@ -83,8 +83,8 @@ class Restarter:
         notes = self._recovery.finish()
         if timeline.danger and self.is_alive:
             timeline.aftermath.append(
-                f"Now {humanize.size(processes.available_memory())} is available. If the server keeps what it took, "
-                f"site.yml with -e vllm_restart={self.name} gives it back."
+                f"Now {humanize.size(processes.available_memory())} is available. If the server does not release the "
+                f"memory, run `vllm-fleet restart {self.name}`."
             )
         if timeline.failure or timeline.danger or notes[1:]:
             timeline.aftermath += notes

@@ -105,7 +105,9 @@ def advice_for(timeline: Timeline) -> Iterator[str]:
 
 def _outlook(timeline: Timeline) -> Iterator[str]:
     if timeline.held_from is None:
-        yield f"Nothing is known of {timeline.steps[-1]}. Soak again, with vllm_soak_seconds long enough to get there."
+        yield (
+            f"The soak did not reach {timeline.steps[-1]}. Soak again, with vllm_soak_seconds long enough to get there."
+        )
         return
     rate = decline([item for item in timeline.readings if item.concurrency and item.seconds >= timeline.held_from])
     if rate and (left := (timeline.lowest - FLOOR) / rate) < FAR_OFF:

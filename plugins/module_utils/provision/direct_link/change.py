@@ -93,7 +93,7 @@ def stranded(change: LinkChange, spans: dict[str, Topology]) -> list[str]:
     before = {address.partition("/")[0] for interface in change.touched for address in interface.addresses}
     gone = before - {setting.address.partition("/")[0] for setting in change.new.values()}
     return [
-        f"{name} runs on {span.address}, so without that address there is no way back to it."
+        f"{name} runs on {span.address}, and cannot start again or be rolled back once that address is removed."
         for name, span in spans.items()
         if span.address in gone
     ]
@@ -138,7 +138,7 @@ def _restore(change: LinkChange) -> str:
             for address in interface.addresses:
                 _ip("address", "replace", address, "dev", interface.name)
     except (FleetError, OSError) as error:
-        return f"Going back failed too: {explain(error)}"
+        return f"Restoring the earlier configuration failed too: {explain(error)}"
     return "The earlier configuration is back."
 
 

@@ -98,7 +98,7 @@ def _renderer(name: str) -> str:
         return "networkd"
     raise FleetError(
         f"NetworkManager does not manage {name}, and systemd-networkd is not running. "
-        "Hand it to the first, or run `systemctl enable --now systemd-networkd`."
+        "Let NetworkManager manage it, or run `systemctl enable --now systemd-networkd`."
     )
 
 

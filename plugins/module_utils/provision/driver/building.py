@@ -145,7 +145,7 @@ def advance_kernel(installer: Installer, version: str, header_metas: list[str]) 
         if dkms.installed_version() and not all(map(dkms.wins, new)):
             raise FleetError("The patched P2P modules do not compile for it.")
     except FleetError as error:
-        warn_user(f"The kernel stays as it is. {explained(error, version, new[0])}")
+        warn_user(f"The kernel was not upgraded. {explained(error, version, new[0])}")
         added = [name for name in trial.coming if name not in trial.going and name.startswith(("linux-", "proxmox-"))]
         installer.install(["--purge", *(f"{name}-" for name in added)])  # on Debian 13, headers bring their image
         return

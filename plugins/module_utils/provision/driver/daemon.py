@@ -75,7 +75,7 @@ def configure(node: Node, progress: Progress) -> None:
         if text:
             shutil.copy2(backup, CONFIG) if backup.exists() else CONFIG.unlink()
         raise FleetError(
-            f"Docker did not take the nvidia runtime, and {CONFIG} is as before: {error}\nSee `journalctl -u docker`."
+            f"Docker did not accept the nvidia runtime, and {CONFIG} is as before: {error}\nSee `journalctl -u docker`."
         ) from None
 
 

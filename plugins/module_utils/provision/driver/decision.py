@@ -110,8 +110,8 @@ def check_change(machine: Machine, index: Index, version: str, run_options: RunO
     again = "reboot and run again; or leave nvidia_driver_version out"
     if machine.has_p2p and old != version:
         raise FleetError(
-            f"{has} Its patched P2P modules fit only the former. Run with nvidia_p2p_state: absent, and without the "
-            "new version, first."
+            f"{has} Its patched P2P modules fit only the installed driver. Run with nvidia_p2p_state: absent, and "
+            "without the new version, first."
         )
     modules, own = machine.system.modules, machine.system.driver
     never_ran = not (machine.hardware.driver.version or (modules and modules.is_configured))
@@ -122,7 +122,7 @@ def check_change(machine: Machine, index: Index, version: str, run_options: RunO
             cuda_driver.require(cuda, version)
         except FleetError:
             raise FleetError(
-                f"{has} {service} needs CUDA {cuda}, which that cannot run. Change its runtime first."
+                f"{has} {service} needs CUDA {cuda}, which the new driver cannot run. Change its runtime first."
             ) from None
     if machine.has_runfile:
         raise FleetError(f"{has} It came from NVIDIA's runfile. Remove it with nvidia-uninstall, {again}.")
@@ -162,7 +162,7 @@ def _judge_first(machine: Machine, run_options: RunOptions) -> list[str]:
         )
     if any(gpu.is_console for gpu in machine.screens) and not run_options.allow_driver_change:
         raise FleetError(
-            "This GPU draws a desktop, which would change to NVIDIA's driver at a reboot. Pass "
+            "This GPU runs a desktop, which would change to NVIDIA's driver at a reboot. Pass "
             "-e vllm_allow_driver_change=true, or install your distribution's driver first."
         )
     return []

@@ -84,7 +84,7 @@ def plan(node: Node, machine: Machine, spec: DriverSpec, locked: str, run_option
     if machine.is_ours and machine.system.distribution in packages.KEYS:
         step.changes += repository_changes(node, Repository.of_driver(spec.driver, machine.system))
     if not machine.system.modules:  # a pin would part prebuilt modules from their next kernel
-        step.warnings += ["The driver is no DKMS package, so it is not pinned."] if named else []
+        step.warnings += ["The driver is not a DKMS package, so it is not pinned."] if named else []
     elif (held := decision.pin_for(machine, named)) != machine.pinned:
         text = packages.pin(held, machine.system.driver, machine.is_ours)
         step.changes.append(DriverChange(str(PIN), files.read(PIN), text, partial(_pin, text)))

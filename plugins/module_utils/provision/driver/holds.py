@@ -109,8 +109,8 @@ def waiting() -> list[str]:
         if KERNEL_PIN.exists():  # apt by hand would keep them back too
             fix = f"Name a newer nvidia_driver_version, or run {update}"
         found.append(
-            f"Unattended upgrades have left out {', '.join(names[:5])}, which would take the driver from the servers. "
-            + fix
+            f"Unattended upgrades have left out {', '.join(names[:5])}, because upgrading them would break the driver "
+            "under the running servers. " + fix
         )
     if newer := _later_series():
         found.append(

@@ -107,7 +107,9 @@ def _first_that_compiles(installer: Installer, choices: list[PackageChoice]) -> 
     except building.BuildError:
         if not others:
             raise
-        warn_user(f"The lock's driver {choice.version} does not compile here, so {others[0].version} is taken.")
+        warn_user(
+            f"The lock's driver {choice.version} does not compile here, so {others[0].version} is installed instead."
+        )
         return _first_that_compiles(installer, others)
     return choice, change
 

@@ -145,4 +145,6 @@ def dearmoured(key: bytes) -> bytes:
             return binary
     except ValueError:
         pass
-    raise FleetError("The repository's key is no OpenPGP public key. Name another in the variable *_repository_key.")
+    raise FleetError(
+        "The repository's key is not an OpenPGP public key. Name another in the variable *_repository_key."
+    )

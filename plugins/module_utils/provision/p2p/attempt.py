@@ -50,7 +50,7 @@ def run(node: Node, launch: Launch, own: list[Gpu], timeout: int) -> Proof:
             processes.send(left, signal.SIGKILL)
             is_clean = processes.wait_until(lambda: not any(map(processes.is_alive, left)), 30)
     if not is_clean:
-        return Proof(group, "failed", ["Its processes hang in the driver and cannot be ended. Reboot the node."])
+        return Proof(group, "failed", ["Its processes hang in the driver and cannot be killed. Reboot the node."])
     if not ended:
         return Proof(group, "failed", ["It hung."])
     if answers := [line.removeprefix(sandbox.MARK) for line in output.splitlines() if line.startswith(sandbox.MARK)]:

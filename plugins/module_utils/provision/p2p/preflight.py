@@ -26,7 +26,7 @@ class Obstacle:
 def findings(hardware: Hardware, source: str = "", libraries: str = "", signed: bool = False) -> list[Obstacle]:
     """Those that block come first. `source` and `libraries` are versions; `signed`: DKMS's key is enrolled."""
     if hardware.kind == "spark":
-        fix = "Its one GPU has no peer, and its driver stays the vendor's. Remove nvidia_p2p_* for this host."
+        fix = "P2P needs two GPUs, and a Spark has one. Remove nvidia_p2p_* for this host."
         return [Obstacle("machine", True, "This is a DGX Spark.", fix)]
     if hardware.kind == "container":
         fix = "Kernel modules belong to its host. Install them there, and keep only nvidia_p2p_prove here."

@@ -66,16 +66,16 @@ def run(node: Node, groups: dict[str, Launch], timeout: int, allow_downtime: boo
 def _hindrance(node: Node, hardware: Hardware, group: str, allow_downtime: bool) -> str:
     own = gpus.chosen(gpus.present(), group.split(","))
     if hardware.driver.state != "working" or len(own) != len(group.split(",")):
-        return f"The driver ({hardware.driver.state}) does not show all of them."
+        return f"The driver ({hardware.driver.state}) does not show all of these GPUs."
     if state.reboot_is_due():
         return "The modules have changed, and a reboot is due."
     servers = _servers_on(node, group)
     ours = {process.pid for name, pid in servers.items() for process in server_processes(name, pid)}
     uuids = {gpu.uuid for gpu in own}
     if others := sorted({item.pid for item in gpus.tenants() if item.gpu_uuid in uuids} - ours):
-        return f"Someone else's process uses them ({', '.join(map(str, others))}). Run again when it has ended."
+        return f"Another process uses these GPUs (PID {', '.join(map(str, others))}). Run again when it has ended."
     if servers and not allow_downtime:
-        return f"{', '.join(servers)} runs on them. Pass -e vllm_allow_downtime=true to stop it for the proof."
+        return f"{', '.join(servers)} runs on these GPUs. Pass -e vllm_allow_downtime=true to stop it for the proof."
     return ""
 
 

@@ -88,7 +88,7 @@ def _image(node: Node, vm: Vm, progress: Progress) -> Path:
         if (found := _digest(draft, vm)) != vm.checksum:
             raise FleetError(
                 f"{redact(vm.image)} has the checksum {found}, not that of proxmox_vm_image. "
-                "A `latest` or `current` address moves on: name a dated one, with its published checksum."
+                "A `latest` or `current` URL changes over time: name a dated one, with its published checksum."
             )
         return draft.replace(path)
     finally:

@@ -195,7 +195,11 @@ def _adopted(vm: Vm, config: Config) -> Vm:
     """Without what cannot be changed under an installed system."""
     for is_off, what, risk in (
         (config.get("bios") != "ovmf", "boots with SeaBIOS, so large BARs may not fit", "make it unbootable"),
-        (not vm_config.is_q35(config), "is no q35 machine, so its GPUs are not on PCIe", "rename its network devices"),
+        (
+            not vm_config.is_q35(config),
+            "is not a q35 machine, so its GPUs are not on PCIe",
+            "rename its network devices",
+        ),
         (
             values.properties(config, "efidisk0").get("pre-enrolled-keys") == "1",
             "has Secure Boot keys, so it may refuse NVIDIA's modules",

@@ -17,7 +17,9 @@ from ...system.layout import Node
 from .. import sandbox
 from ..launch.launch import Launch
 
-UNREADABLE = "The service's user may not read the toolkit, or write the cache. Open the path above to it."
+UNREADABLE = (
+    "The service's user may not read the toolkit, or write the cache. Give that user access to the path in the error."
+)
 NOT_KNOWN = "Correct what the compiler names, in the service's env or the runtime's toolkit."
 
 
@@ -39,7 +41,7 @@ def warnings_for(launch: Launch) -> list[str]:
     is_ours = launch.env.get("CUDA_HOME") == f"{launch.runtime}/{FOLDER}"
     found = toolkit.notes(Path(launch.runtime)) if is_ours else []
     if not found and any(NO_CCCL_CHECK in value for value in launch.env.values()):
-        needless = " The runtime's nvcc matches its headers, so that can go." if is_ours else ""
+        needless = " The runtime's nvcc matches its headers, so you can remove that setting." if is_ours else ""
         found.append(f"Its env switches CCCL's compatibility check off.{needless}")
     try:
         driver.require(launch.cuda, gpus.driver_version())

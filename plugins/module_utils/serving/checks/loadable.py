@@ -75,7 +75,9 @@ def _uses(launch: Launch, gpu: gpus.Gpu, broken: set[str]) -> list[str]:
     # Hopper and the datacenter Blackwells have FlashAttention 3 and 4.
     has_only_version_2 = numbers(gpu.compute_capability)[0] == 12
     if ATTENTION in broken and has_only_version_2 and _takes_flash_attention(launch, flags, config):
-        uses.append("vLLM takes its attention from them, unless attention-backend names another, such as FLASHINFER.")
+        uses.append(
+            "vLLM uses these kernels for attention, unless attention-backend names another, such as FLASHINFER."
+        )
     return uses
 
 

@@ -64,8 +64,9 @@ def check(
     known = {name for state in journal.read(node).states for name in state.services}
     if (strangers := sorted(set(supervisor.unkept({})) - known - {FRONT})) and not consent.replace:
         raise FleetError(
-            f"The units of {', '.join(strangers)} are in no journal in {node.home}, so there would be no way back to "
-            "them. Put vllm_home or the journal back, or pass -e vllm_replace=true to replace them for good."
+            f"The units of {', '.join(strangers)} are not in the journal in {node.home}, so they could not be "
+            "restored if this change failed. Restore vllm_home or the journal, or pass -e vllm_replace=true to "
+            "replace them for good."
         )
     supervisor.check(will_start=bool(changes.start))
     if not changes.start:

@@ -52,8 +52,9 @@ def fewest(pools: list[Pool]) -> list[str]:
     going = {name for pool in pools if pool.lacking > 0 for name, held in pool.held.items() if held}
     if going and (lack := max(pool.lacking - sum(pool.held.values()) for pool in pools)) > 0:
         raise FleetError(
-            f"It would lack {lack / GIB:.1f} GiB of memory even without {listed(sorted(going))}. Nothing was stopped. "
-            "Give it less memory, or end the other programs that hold some."
+            f"Not enough memory: the new server would be {lack / GIB:.1f} GiB short even after stopping "
+            f"{listed(sorted(going))}. Nothing was stopped. Give it less memory, or stop other programs that use "
+            "memory."
         )
     for name in sorted(going, key=lambda name: (-sum(pool.held.get(name, 0) for pool in pools), name)):
         if all(pool.fits_without(going - {name}) for pool in pools):

@@ -107,7 +107,8 @@ def _let_in(node: Node, folder: Path, readers: set[int]) -> None:
             _let_group_in(folder, readers)
         except PermissionError:  # as on exFAT
             warn_user(
-                f"The disk of {folder} keeps no owners, so its mount options say who can read it. Set umask there."
+                f"The disk of {folder} does not store file owners, so other users may be able to read this model. "
+                "Mount it with a stricter umask."
             )
 
 
@@ -116,7 +117,10 @@ def _let_group_in(folder: Path, readers: set[int]) -> None:
     groups = {account.pw_gid for account in pwd.getpwall() if account.pw_uid in readers}
     groups |= {folder.stat().st_gid} - {os.getegid()}
     if len(groups) > 1 or (readers and not groups):
-        warn_user(f"Several accounts serve {folder}, and its disk has no ACLs, so all can read it. Mount it with acl.")
+        warn_user(
+            f"Several accounts serve {folder}, and its disk has no ACLs, so every user of this node can read it. "
+            "Mount the disk with the option acl."
+        )
         folder.chmod(0o755)
         return
     os.chown(folder, -1, next(iter(groups), -1))

@@ -29,7 +29,7 @@ SOCKET = root_socket.RootSocket("engine-ports", "Close the internal ports of a v
 TIMEOUT = 60
 LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 NO_UNIT = "closing them needs systemd"
-NOT_ROOTS = "closing them needs a vllm_home in root's own folders"
+NOT_ROOTS = "closing them needs a vllm_home that only root can change"
 
 
 def access_of(launch: Launch) -> Access | None:

@@ -99,9 +99,11 @@ def check(node: Node, entry: Entry) -> Check:
     try:
         is_listed = launch.expectation.names[0] in [card["id"] for card in client.request("/v1/models").json()["data"]]
     except (Failed, LookupError, TypeError) as error:
-        return Check("model", "failed", f"the front does not list it: {error}")
+        return Check("model", "failed", f"the on-demand proxy does not list it: {error}")
     return (
-        Check("model", "passed", "the front lists it") if is_listed else Check("model", "failed", "the front lacks it")
+        Check("model", "passed", "the on-demand proxy lists it")
+        if is_listed
+        else Check("model", "failed", "the on-demand proxy does not list it")
     )
 
 

@@ -84,7 +84,8 @@ class Recovery:
     def _restore_front(self) -> None:
         """First, since it may have been given the port of a server that comes back."""
         self.attempt(
-            "Restoring the front", partial(front.offer, self.servers.node, self.servers.supervisor, self.verified)
+            "Restoring the on-demand proxy",
+            partial(front.offer, self.servers.node, self.servers.supervisor, self.verified),
         )
 
     def finish(self) -> list[str]:

@@ -112,7 +112,7 @@ def observe_one(supervisor: Supervisor, layout: Layout, entry: Entry) -> RunStat
 
 def difference(entry: Entry | None, process: ServerProcess, layout: Layout) -> str:
     if not entry or not entry.started:
-        return "it should be stopped" if entry else "it is in no verified state"
+        return "it should be stopped" if entry else "it has not been verified"
     if process.argv != units.command(entry.launch, layout, entry.revision):
         return "it runs with other arguments"
     wanted = entry.launch.process_env

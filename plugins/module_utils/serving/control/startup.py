@@ -63,7 +63,7 @@ class StartTimeout:
             )
         if sample.time - self.advanced_at > self.health.phase_timeout:
             waited = humanize.duration(self.health.phase_timeout)
-            return f"was busy {sample.phase} for {waited} without getting further (health.phase_timeout)"
+            return f"was busy {sample.phase} for {waited} and timed out (health.phase_timeout)"
         return ""
 
 

@@ -228,7 +228,7 @@ class Dispatcher:
         elif slot.model.phase == "away" and (listing.is_paused or now - slot.seen_at > BOOT_SECONDS):
             slot.refuse(Unavailable("gone", f"{name} was stopped by hand, or is down. Run vllm-fleet start {name}."))
         else:
-            why = "a run is changing this node" if self.has_job else "other models, or its own start, take too long"
+            why = "a run is changing this node" if self.has_job else "it is still starting, or waits for another model"
             message = f"{name} was not ready within its max_wait of {humanize.duration(listing.max_wait)}: {why}."
             slot.refuse(Unavailable("late", message), before=now - listing.max_wait)
 
@@ -264,9 +264,12 @@ class Dispatcher:
         pool, least, at_most = lack
         model.waiting_since, model.is_owed = None, False
         if pool in self._memory.free:
-            sizes = f"needs {humanize.size(least)} of {'memory' if pool == HOST else 'its GPU'}"
+            sizes = f"needs {humanize.size(least)} of {'memory' if pool == HOST else 'GPU memory'}"
             left = humanize.size(max(at_most, 0))
-            why = f"it {sizes}, and other programs and services leave {left}. End one, or give it less."
+            why = (
+                f"it {sizes}, and other programs and services leave {left}. Stop one of them, or give this service "
+                "less memory."
+            )
         elif now - self._began > BOOT_SECONDS:
             why = "nvidia-smi does not show its GPU. See gpufleet.vllm.doctor; a reboot may be due."
         else:

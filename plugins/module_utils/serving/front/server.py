@@ -103,7 +103,7 @@ class Front:
         if method == "GET" and path == "/v1/models":
             return web.json_response({"object": "list", "data": _cards(keys)}, headers=http.ANY_ORIGIN)
         if not routes.is_relayed(method, path):
-            raise Refusal(404, f"An on-demand service has only {routes.described()}.")
+            raise Refusal(404, f"An on-demand service supports only {routes.described()}.")
         async with self.bodies.read(request) as body:
             if routes.names_stored_response(path):
                 return await self._find_stored(request, body, keys)
@@ -236,7 +236,9 @@ def _choose(keys: Keys, wanted: Any) -> Slot:
     name = wanted.model if len(keys) == 1 else wanted.required_model()
     if not (found := [slot for slot in keys if name is None or name in slot.listing.names]):
         names = sorted({name for slot in keys for name in slot.listing.names})
-        raise Refusal(404, f"The model {name} does not exist, or has another key. This key has: {', '.join(names)}.")
+        raise Refusal(
+            404, f"The model {name} does not exist, or needs another API key. This key can use: {', '.join(names)}."
+        )
     return min(found, key=lambda slot: (not slot.is_open, slot.model.phase == "away", not slot.waiting))
 
 

@@ -76,7 +76,7 @@ class Launcher:
             try:
                 self._get_ready(turn)
             except RankLost as error:
-                _say(f"starting anew, because {error}")
+                _say(f"starting again, because {error}")
                 self._begin_again()
             retries.write(self.revision.folder, failures + 1, is_due=True)  # beforehand, as it may be killed too
             server = self._spawn()

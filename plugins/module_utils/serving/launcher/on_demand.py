@@ -18,7 +18,7 @@ from ..supervisors import own_container
 from .launcher import SAYS, Launcher
 from .sleep import SleepMode
 
-TAKEN = "Another program has its port {}. End that, or set another private_port."
+TAKEN = "Its port {} is already in use. Stop the program that uses it, or set another private_port."
 KILLED = "Its launcher was killed meanwhile. `journalctl -k` shows whether memory ran out."
 
 
@@ -145,7 +145,7 @@ class OnDemandLauncher(Launcher):
     def _tell(self, phase: Phase, failure: str = "") -> None:
         self.phase, self.untold = phase, (phase, failure)
         if error := self._tell_again():
-            to_log(f"{SAYS} cannot yet tell the front that it is {phase}: {error}")
+            to_log(f"{SAYS} cannot yet tell the on-demand proxy that it is {phase}: {error}")
 
     def _tell_again(self) -> OSError | None:
         try:

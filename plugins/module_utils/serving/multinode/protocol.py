@@ -70,7 +70,7 @@ def gather(partners: Iterable[Partner], token: str, report: Callable[[dict[str, 
     """
     wanted = {partner.host: partner for partner in partners}
     connections: dict[str, RankConnection] = {}
-    troubles = dict.fromkeys(wanted, "it has not called")
+    troubles = dict.fromkeys(wanted, "it has not connected")
     listeners: dict[tuple[str, int], socket.socket] = {}
     try:
         while True:
@@ -101,7 +101,7 @@ def _call(partner: Partner, token: str) -> RankConnection:
     try:
         connection.send(token)
         if (answer := connection.receive(2 * GREETING_SECONDS)) != token:
-            raise RankLost("it runs other settings" if answer else "it does not answer")
+            raise RankLost("it runs with different settings" if answer else "it does not answer")
     except RankLost:
         connection.close()
         raise
@@ -126,7 +126,7 @@ def _answer(
                     connections[host].close()
                 connections[host] = rank
                 return
-            troubles[host] = "it runs other settings"
+            troubles[host] = "it runs with different settings"
     rank.close()
 
 

@@ -101,7 +101,10 @@ def findings(services: Iterable[Service], spark: Spark) -> Iterator[tuple[Level,
     for service in using:
         if service.health.memory_guard is False:
             limit = ", and container.memory does not count CUDA's allocations" if service.container.memory else ""
-            yield "warning", f"{service.name} has its memory_guard off{limit}. Running out freezes a Spark."
+            yield (
+                "warning",
+                f"{service.name} has its memory_guard off{limit}. A Spark freezes when it runs out of memory.",
+            )
 
 
 def of_flags(flags: Flags, spark: Spark) -> Iterator[tuple[Level, str]]:
@@ -124,7 +127,10 @@ def of_flags(flags: Flags, spark: Spark) -> Iterator[tuple[Level, str]]:
         return
     left_text = f"{'about ' * spark.holds(certain)}{max(left, 0)} of its {spark.memory_gib:.0f} GiB"
     risk = f", or set spark_reserve_gib: {left} to take that risk" if left >= 0 else ""
-    text = f"This Spark's services ({each}) leave the host {left_text}, and running out freezes it. {fix}{risk}."
+    text = (
+        f"This Spark's services ({each}) leave the host {left_text}, and a Spark freezes when it runs out of memory. "
+        f"{fix}{risk}."
+    )
     yield "warning" if spark.holds(certain) else "error", text  # the size of weights in memory is an estimate
 
 

@@ -77,7 +77,7 @@ class SpeedCheck:
         except Exception as error:
             if not is_ready(entry.launch.url):
                 self.lost.append(
-                    f"{name} passed its checks, and went down when its speed was measured. See gpufleet.vllm.logs."
+                    f"{name} passed its checks, but crashed when its speed was measured. See `vllm-fleet logs {name}`."
                 )
             return [f"{name}: its speed could not be measured: {explain_any(error)}"]
         return []
@@ -93,8 +93,8 @@ class SpeedCheck:
                 attempts.append(self.measure(entry, LOAD))
             except FleetError as error:
                 if not is_ready(entry.launch.url):
-                    raise FleetError(f"{name} went down while its speed was measured: {error}") from None
-                return [f"{name}: its floor was not checked: {error}"]  # as behind a backlog of clients
+                    raise FleetError(f"{name} crashed while its speed was measured: {error}") from None
+                return [f"{name}: its speed floor was not checked: {error}"]  # as behind a backlog of clients
             points = [point for attempt in attempts for point in attempt.points]
             for metric, least in list(floors.items()):
                 verdict = ranking.check_floor(points, metric, least)
@@ -102,7 +102,7 @@ class SpeedCheck:
                     best = max(figure for point in points for figure in getattr(point, metric))
                     key = "floor" if metric == "decode" else "prefill_floor"
                     raise FleetError(
-                        f"{name} is under its floor: {best:.1f} tokens/s ({metric}) in the best round of "
+                        f"{name} is under its speed floor: {best:.1f} tokens/s ({metric}) in the best round of "
                         f"{len(attempts)} measurements, and speed.{key} is {least:g}. Undo the change, or lower that."
                     )
                 if verdict == "reached":
@@ -110,7 +110,7 @@ class SpeedCheck:
         if attempts:
             self._keep(entry, attempts[-1])
         return [
-            f"{name} did not reach its floor of {least:g} tokens/s ({metric}). It is kept: "
+            f"{name} did not reach its speed floor of {least:g} tokens/s ({metric}). It is kept: "
             f"{ranking.why_undecided(points)}."
             for metric, least in floors.items()
         ]

@@ -39,7 +39,9 @@ def provide(node: Node, launch: Launch, runtime: serialize.Data) -> None:
             with files.locked(root / "lock"), files.draft_of(folder) as draft:
                 _fill(node, launch, runtime, draft)
         except (FleetError, OSError) as error:
-            raise FleetError(f"{launch.name}: examples/{name} cannot be had. {explain(error)}\n{OTHER_WAY}") from None
+            raise FleetError(
+                f"{launch.name}: examples/{name} could not be fetched. {explain(error)}\n{OTHER_WAY}"
+            ) from None
         if not path.is_file():
             others = (str(item.relative_to(folder)) for item in folder.rglob(f"*{path.suffix}"))
             raise FleetError(f"{launch.name}: its vLLM has no examples/{name}.{suggestion(name, others)} {OTHER_WAY}")
@@ -87,5 +89,5 @@ def _look_into_image(node: Node, launch: Launch) -> tuple[str, dict[str, str]]:
 def _release(version: str) -> str:
     release = version.partition("+")[0]
     if not re.fullmatch(r"[\d.]+(rc\d+|\.post\d+)?", release):
-        raise FleetError(f"Its vLLM {version} is no release, so the package index has no source archive of it.")
+        raise FleetError(f"Its vLLM {version} is not a release, so the package index has no source archive of it.")
     return release

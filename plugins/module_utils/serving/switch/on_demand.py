@@ -76,16 +76,16 @@ class Newcomer:
             raise FleetError(f"{self.launch.name} has stopped answering: {error}") from None
 
     def _ask_through_front(self) -> None:
-        self.servers.progress(f"{self.launch.name}: verifying through the front")
+        self.servers.progress(f"{self.launch.name}: verifying through the on-demand proxy")
         front.require(self.node, self.servers.supervisor, self.entry)
         self.signals.set_open(True)
         report = verify(self.launch.client_url, self.launch.expectation, self.revision.api_key, quick=True)
         if report.failures:
-            raise FleetError(f"{self.launch.name} does not answer through the front: {report.failures[0]}")
+            raise FleetError(f"{self.launch.name} does not answer through the on-demand proxy: {report.failures[0]}")
 
     def _rehearse(self, measured: Footprint) -> Footprint:
         """Sleep mode has known ways to free nothing, to wake with garbage, and to lose the drafter."""
-        self.servers.progress(f"{self.launch.name}: rehearsing its sleep")
+        self.servers.progress(f"{self.launch.name}: testing sleep and wake")
         before, available = self._answer(), processes.available_memory()
         self._go("asleep")
         asleep, taken = self._held(), available - processes.available_memory()  # pinned pages are in no process's count

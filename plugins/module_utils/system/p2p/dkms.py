@@ -85,8 +85,8 @@ def release_of(tree: Path) -> str:
     found = re.search(r"^NVIDIA_VERSION\s*[:?]?=\s*(\d[\d.]*)\s*$", files.read(tree / "version.mk"), re.MULTILINE)
     if not (found and (tree / "Makefile").exists() and (tree / "kernel-open" / "nvidia").is_dir()):
         raise FleetError(
-            "The commit is no tree of NVIDIA's open kernel modules, which has version.mk, Makefile and kernel-open/. "
-            "Check nvidia_p2p_repo and nvidia_p2p_commit."
+            "The commit is not a checkout of NVIDIA's open kernel modules, which has version.mk, Makefile and "
+            "kernel-open/. Check nvidia_p2p_repo and nvidia_p2p_commit."
         )
     return found[1]
 
