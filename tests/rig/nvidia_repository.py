@@ -80,6 +80,8 @@ def serve(scenario):
     return {
         "nvidia_driver_repository": f"{site}/compute/cuda/repos",
         "nvidia_container_toolkit_repository": f"{site}/libnvidia-container",
+        "nvidia_driver_repository_key": host.run(f"cat {ROOT}/security/key.asc").stdout,
+        "nvidia_container_toolkit_repository_key": f"{site}/libnvidia-container/gpgkey",
     }
 
 

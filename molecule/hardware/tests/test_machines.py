@@ -110,7 +110,7 @@ def test_the_doctor_explains_the_slow_vm(scenario):
         "An endpoint is open to the network without a key",
         "BAR1 does not cover the GPU's memory, which rules out P2P over PCIe",
         "GPUs that share a model have no P2P",
-        "The host is swapping (of little weight here)",
+        "The host is swapping (minor here)",
     ], run
     assert "Evidence: GPU 1 runs x4 at generation 4 under load" in run
     assert (run.changed, views.request(host, 8000, "/metrics")[1] != tokens) == (0, True)

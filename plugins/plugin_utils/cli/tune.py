@@ -18,10 +18,9 @@ from ..config import tune
 from ..inventory import editing
 from ..inventory.hosts import describe_host
 from ..lockfile import lock, measurements
-from ..planning.pins import planning
 from ..suggest import entries, loaders, steps
 from ..workflows.operate.compare import also_down
-from . import locks, playbook
+from . import playbook, versions
 from .changing import is_confirmed, run_with
 from .nodes import Nodes
 from .options import add_node_options
@@ -54,8 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     variables = _variables(arguments)
     nodes, name = Nodes(arguments), arguments.service
-    host = nodes.only_host_of(name)
-    service = _announce(arguments, nodes, host)
+    own = versions.deployed(nodes, name)
+    host, service = own.host, own.service
+    _announce(arguments, own)
     if arguments.apply:
         _entry(nodes, host, name)
         print(f"A winner is written into the inventory, and site.yml runs on {host}, with any other edits of yours.")
@@ -85,26 +85,20 @@ def _variables(arguments: argparse.Namespace) -> Data:
     }
 
 
-def _announce(arguments: argparse.Namespace, nodes: Nodes, host: str) -> Service:
+def _announce(arguments: argparse.Namespace, own: versions.Deployed) -> None:
     """What the user consents to, as far as the lock tells."""
-    name, host_config = arguments.service, valid(*describe_host(host, nodes.inventory.variables))
-    past, service = locks.of_host(host, host_config, nodes.inventory), host_config.services.get(name)
-    if not (service and service.part.runs_vllm) or service.nodes:
-        raise FleetError(f"Only a vLLM server on a single node can be tuned, and {name} is not one.")
-    if not (past.own and name in planning.proven(host_config, past.pins, past.own.pins)):
-        raise FleetError(f"{name} does not run on {host} as the inventory has it. Run `vllm-fleet apply` first.")
-    gpus = chosen(past.own.observed.known_gpus, service.visible_gpus)
+    name, service, host = own.service.name, own.service, own.host
+    gpus = chosen(own.lock.observed.known_gpus, service.visible_gpus)
     if arguments.goal == "start":
-        names = list(loaders.candidates(service, past.pins[name], gpus)[0])
+        names = list(loaders.candidates(service, own.pins, gpus)[0])
         if len(names) == 1:
             raise FleetError(f"There is no other loader to try for {name}.")
         print(f"Try {', '.join(names)}. {name} on {host} is down for about {len(names) + 2} starts.")
     else:
-        names = list(dict.fromkeys(step.setting for step in steps.of(service, past.pins[name], gpus, arguments.goal)))
+        names = list(dict.fromkeys(step.setting for step in steps.of(service, own.pins, gpus, arguments.goal)))
         print(f"Settings to try: {', '.join(names) or 'none'}. {name} on {host} is down for up to {arguments.budget}.")
-    if others := also_down(host_config, name):
+    if others := also_down(own.host_config, name):
         print(others.strip())
-    return service
 
 
 def _winner(arguments: argparse.Namespace, saved: measurements.Measurements, began: str) -> Data:

@@ -60,7 +60,8 @@ def deployed(nodes: Nodes, name: str) -> Deployed:
     past, service = locks.of_host(host, host_config, nodes.inventory), host_config.services.get(name)
     if service and (service.nodes or not service.part.runs_vllm):
         raise FleetError(
-            f"{name} is not a vLLM server on a single node. Move it with `vllm-fleet apply -e vllm_update={name}`."
+            f"{name} is not a vLLM server on a single node, so nothing can be tried in its place. Edit it and run "
+            f"`vllm-fleet apply`, with `-e vllm_update={name}` to move its pins."
         )
     if service and not service.desired.is_deployed:
         raise FleetError(f"{name} is {service.state} in the inventory. Start it, and run `vllm-fleet apply` first.")

@@ -200,7 +200,7 @@ def read_dockerfile(text: str, start: int, context: PasteContext) -> int:
     image = "".join("".join(found.get("FROM", [])[-1:]).split()[:1])
     image = image if image and "$" not in image else unknown("IMAGE")
     container = PastedContainer(image, [("network", "host"), *(("entrypoint", word) for word in entrypoint[:1])])
-    notes = ["Not carried over: what the Dockerfile adds to its base. See docs/images.md."]
+    notes = ["Not carried over: what the Dockerfile adds to its base. See docs/how-to/images.md."]
     if entrypoint or command:
         scope = Scope().child(env).noting(*notes * bool(found.keys() & {"RUN", "COPY", "ADD"}))
         docker.start(container, [*entrypoint[1:], *command], scope, context, commands.run)

@@ -52,7 +52,7 @@ def _used_in(value: Any) -> Iterator[str]:
 
 def _refusal(name: str) -> str:
     meant = nearest(name[len(PREFIX) :], [known.removeprefix(PREFIX) for known in KNOWN_VARIABLES])
-    hint = f"Did you mean {PREFIX}{meant}?" if meant else "docs/variables.md lists them."
+    hint = f"Did you mean {PREFIX}{meant}?" if meant else "docs/reference/variables.md lists them."
     return (
         f"-e {shown(name)} is not a variable of this collection. {hint} "
         "If it is your own, give it a default in the inventory."

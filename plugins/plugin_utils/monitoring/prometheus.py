@@ -1,4 +1,4 @@
-"""What Prometheus scrapes, and the alerts. docs/monitoring.md gives the reason for each limit."""
+"""What Prometheus scrapes, and the alerts. docs/how-to/monitor.md gives the reason for each limit."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from ..checks import history, recipes
 from ..checks.parsers import REASONING, TOOL
 from ..checks.recipes import Recipe
 
-# The kernels of later wheels and images are partly PTX of CUDA 13.2. See docs/cuda.md.
+# The kernels of later wheels and images are partly PTX of CUDA 13.2. See docs/reference/runtimes.md.
 LAST_FOR_CUDA_13_0, LATER_CUDA = "0.34.0", "13.2"
 FIRST_WITH_PTX = (9, 0)  # the compute capability
 OLDEST_GPU = (7, 5)

@@ -39,7 +39,7 @@ BANDWIDTHS = {
 }
 H100_PCIE = 2000
 REACHED = 0.8  # of the bandwidth; aiconfigurator's figure
-# Seconds that a layer takes however small it is. The last two are fitted to owners' reports: see docs/suggest.md.
+# Seconds that a layer takes however small it is. The last two are fitted to owners' reports.
 DENSE, EXPERTS, SPLIT = 30e-6, 100e-6, 60e-6
 USUAL_DEPTH = 48
 

@@ -72,7 +72,7 @@ FIRST = (
     Setting(
         "dtype",
         "float32",
-        "docs/tune.md: a CPU without bfloat16 instructions reads prompts several times as fast in float32",
+        "docs/explanation/accuracy.md: a CPU without bfloat16 instructions is several times as fast in float32",
         lambda case: not case.flags.gpu and not (case.model and case.model.quantization.method),
         lambda case: "float32" if case.flags.number_size == 4 else None,
     ),

@@ -27,7 +27,8 @@ argument_specs:
         description: A mirror of NVIDIA's libnvidia-container site. The URL may hold a login.
         type: str
       nvidia_container_toolkit_repository_key:
-        description: The mirror's public key, as a URL or as ASCII-armoured text, if it signs with one of its own.
+        description: The mirror's public key, as a URL or as ASCII-armoured text, if it signs with one of its own or is on
+          plain http.
         type: str
       vllm_environment:
         description: Variables for downloads and builds, such as proxies, mirrors and credentials.

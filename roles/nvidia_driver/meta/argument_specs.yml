@@ -36,7 +36,8 @@ argument_specs:
           /etc/apt/auth.conf.d.
         type: str
       nvidia_driver_repository_key:
-        description: The mirror's public key, as a URL or as ASCII-armoured text, if it signs with one of its own.
+        description: The mirror's public key, as a URL or as ASCII-armoured text, if it signs with one of its own or is on
+          plain http.
         type: str
       nvidia_driver_persistence:
         description: Persistence mode. It is on by default for a driver that this role has pinned.

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.config.host import KNOWN_VARIABLES
 
-from scripts import variable_reference
+from scripts import reference
 from tests.unit.controller.inventories import cli, inventory
 
 __all__ = ["cli", "inventory"]
@@ -21,7 +21,7 @@ TYPO = "-e vllm_udpate is not a variable of this collection. Did you mean vllm_u
 
 
 def test_every_documented_variable_is_known():
-    assert {name for name in variable_reference.options() if name.startswith("vllm_")} <= set(KNOWN_VARIABLES)
+    assert {name for name in reference.options() if name.startswith("vllm_")} <= set(KNOWN_VARIABLES)
 
 
 @pytest.mark.parametrize("words", [["check", "--offline"], ["render", "a"], ["clients"], ["diff", "a", "b"]])
@@ -36,7 +36,7 @@ def test_a_subcommand_refuses_it(inventory, cli, words):
         ('{"vllm_udpate": "sk-secret"}', TYPO),
         ("vllm_locked=true vllm_prose=sk-secret", "-e vllm_prose is not"),
         ("VLLM_LOCKED=true", "Did you mean vllm_locked?"),
-        ("vllm_zzz=1", "docs/variables.md"),
+        ("vllm_zzz=1", "docs/reference/variables.md"),
         ("vllm_ta=v2", "-e vllm_ta is not"),
     ],
 )

@@ -47,6 +47,15 @@ def test_a_mistake_names_its_variable_and_not_its_value(key, value):
 
 
 @pytest.mark.parametrize(
+    ("key", "levels"),
+    [(None, ["error"]), ("http://mirror/key", ["warning"]), ("https://mirror/key", [])],
+)
+def test_a_key_comes_over_plain_http_only_if_it_is_named(key, levels):
+    variables = {"nvidia_driver_repository": "http://mirror/cuda", "nvidia_driver_repository_key": key}
+    assert [finding.level for finding in driver.read("gpu01", variables)[1]] == levels
+
+
+@pytest.mark.parametrize(
     ("variables", "hardware", "uses_gpus", "due"),
     [
         ({}, BARE, True, True),

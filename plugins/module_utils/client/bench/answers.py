@@ -1,4 +1,4 @@
-"""Takes a server's answers to fixed prompts, for quality.py to judge. docs/quality.md states the bounds."""
+"""Takes a server's answers to fixed prompts, for quality.py to judge."""
 
 from __future__ import annotations
 

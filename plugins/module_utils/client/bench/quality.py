@@ -1,4 +1,4 @@
-"""Whether a candidate answers as well as the reference does. Pure. docs/quality.md has what the limits rest on."""
+"""Whether a candidate answers as well as the reference does. Its limits rest on docs/explanation/accuracy.md."""
 
 from __future__ import annotations
 

@@ -66,8 +66,8 @@ class Tuner:
         with_measurement = seconds + workloads.BUDGET_SHARE * self.request.budget + ANSWERS_SECONDS
         if seconds and (least := search.least_budget(with_measurement)) > self.request.budget:
             raise FleetError(
-                f"{name} takes {duration(seconds)} to start, and to try and confirm one setting takes "
-                f"{search.LEAST_STARTS} starts. Nothing was stopped. Give a budget well above {duration(least)}."
+                f"The budget is too short: trying and confirming one setting takes {search.LEAST_STARTS} starts of "
+                f"{name}. Nothing was stopped. Give a budget well above {duration(least)}."
             )
 
     def _args(self, choice: search.Choice) -> Data:

@@ -69,7 +69,7 @@ CAUSES = {
     "p2p-broken": Cause(
         75,
         "The driver reports P2P support, but P2P does not work",
-        "Fix what the preflight of nvidia_p2p reports, or keep NCCL_P2P_DISABLE=1. See docs/p2p.md.",
+        "Fix what the preflight of nvidia_p2p reports, or keep NCCL_P2P_DISABLE=1. See docs/machines/p2p.md.",
         f"{CLUB}/issues/922",
     ),
     "overheating": Cause(
@@ -127,16 +127,16 @@ CAUSES = {
     "p2p-unproven": Cause(
         35,
         "The driver reports P2P support, but P2P has not been tested",
-        "Set nvidia_p2p_prove and run site.yml. See docs/p2p.md.",
+        "Set nvidia_p2p_prove and run site.yml. See docs/machines/p2p.md.",
         PCIE_GUIDE,
     ),
     "no-p2p": Cause(
         30,
         "GPUs that share a model have no P2P",
-        "P2P makes them about 10% faster. See docs/p2p.md.",
+        "P2P makes them about 10% faster. See docs/machines/p2p.md.",
         PCIE_GUIDE,
     ),
-    "slow-start": Cause(5, "A server starts slowly", "See docs/starts.md.", "slow_starts.py"),
+    "slow-start": Cause(5, "A server starts slowly", "See docs/how-to/tune.md.", "slow_starts.py"),
 }
 
 

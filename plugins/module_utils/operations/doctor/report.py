@@ -65,7 +65,7 @@ def unjudged(seen: Evidence) -> Iterator[str]:
 
 def lines(diagnoses: list[DoctorReport], left_out: list[str]) -> Iterator[str]:
     for number, item in enumerate(diagnoses, 1):
-        yield f"  {number}. {item.title}{' (of little weight here)' if item.is_minor else ''}."
+        yield f"  {number}. {item.title}{' (minor here)' if item.is_minor else ''}."
         yield from (f"     Evidence: {text}" for text in item.evidence)
         yield f"     Fix: {item.fix}"
-    yield from (f"  Not judged: {text}." for text in left_out)
+    yield from (f"  Not checked: {text}." for text in left_out)

@@ -41,7 +41,7 @@ REMEDIES = (
     Remedy(
         "engine",
         "The engine and its workers import vLLM again, so a fast core and an SSD help. With several GPUs, look for a "
-        "pause after NCCL's lines in the log, and see docs/p2p.md.",
+        "pause after NCCL's lines in the log, and see docs/machines/p2p.md.",
         "vLLM 0.36.0, vllm/v1/executor/multiproc_executor.py",
     ),
     Remedy(
@@ -70,7 +70,7 @@ REMEDIES = (
     Remedy(
         "compile",
         "The compile cache should have saved most of this time. Remove VLLM_DISABLE_COMPILE_CACHE if it is set, and "
-        "make sure that VLLM_CACHE_ROOT is kept across restarts (docs/caches.md).",
+        "make sure that VLLM_CACHE_ROOT is kept across restarts (docs/reference/runtimes.md).",
         "vLLM 0.36.0, vllm/envs.py",
         "later",
     ),

@@ -18,7 +18,8 @@ FIRST_TURING = 0x1E00  # of PCI device numbers; the open modules need its GSP
 RIVALS = ("nouveau", "nova_core", "NovaCore")
 SIGNING = (
     "Enrol DKMS's key with `mokutil --import /var/lib/dkms/mok.pub` (on Ubuntu /var/lib/shim-signed/mok/MOK.der) and "
-    "confirm at the console during the next boot, or turn Secure Boot off. docs/driver.md says how to make the key."
+    "confirm at the console during the next boot, or turn Secure Boot off. To make the key, see "
+    "docs/machines/driver.md."
 )
 
 

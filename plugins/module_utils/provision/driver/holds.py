@@ -17,7 +17,7 @@ from .repository import APT, own_file
 from .spec import DRIVER
 
 TITLE = "rules for apt's upgrades"
-HEADER = "Written by vllm-fleet. See docs/driver.md."
+HEADER = "Written by vllm-fleet."
 NEEDRESTART = Path("/etc/needrestart/conf.d/vllm-fleet.conf")
 UNATTENDED = APT / "apt.conf.d/90vllm-fleet-unattended"
 DRIVER_PIN, KERNEL_PIN = own_file("preferences.d", DRIVER), own_file("preferences.d", "kernel")

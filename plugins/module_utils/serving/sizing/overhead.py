@@ -1,4 +1,4 @@
-"""What a server needs besides its weights and its cache. The only part that is fitted to logs: see docs/memory.md."""
+"""What a server needs besides its weights and its cache. It is fitted to logs: see docs/explanation/accuracy.md."""
 
 from __future__ import annotations
 

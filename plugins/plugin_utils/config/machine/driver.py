@@ -58,10 +58,11 @@ def _packages(given: Variables, role: str) -> Packages:
     key, key_at = given[f"{role}_repository_key"]
     if not (isinstance(key, str) and ARMOUR in key):
         key = _url(key, key_at, ", or an ASCII-armoured public key")
-    if (key or repository).startswith("http:"):
-        key_at.warn(
-            "would be fetched over plain http, where anyone on the network path can replace it. Give the key itself."
-        )
+    unsafe = "would be fetched over plain http, where anyone on the network path can replace it. Give the key itself"
+    if key.startswith("http:"):
+        key_at.warn(f"{unsafe}.")
+    elif not key and repository.startswith("http:"):
+        key_at.error(f"{unsafe}, or its URL if you trust that network.")
     manage = given.switch_if_set(f"{role}_manage") is not False
     return Packages(manage, version_at.text(as_text(version), VERSIONS[role]), repository.rstrip("/"), key)
 

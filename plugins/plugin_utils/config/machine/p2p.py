@@ -36,7 +36,7 @@ def read(host: str, variables: Mapping[str, Any]) -> tuple[P2pSpec, list[Finding
         state = "present"
     for name in VARIABLES[:2]:
         if state == "present" and given[name][0] is None:
-            given[name][1].error("is needed to install patched modules. There is no default: see docs/p2p.md.")
+            given[name][1].error("is needed to install patched modules. There is no default: see docs/machines/p2p.md.")
 
     files, (names, at) = Uploads(inventory_folder(variables) or "."), given["nvidia_p2p_patches"]
     patches = files.attach_each(names, at) if state == "present" else []

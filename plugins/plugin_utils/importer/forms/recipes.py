@@ -61,7 +61,7 @@ def read(recipe: dict[Any, Any], context: PasteContext) -> None:
     container.mods = [str(mod) for mod in _each(recipe.get("mods"))]
     hooks = [filled(hook, 1) if isinstance(hook, str) else "" for hook in _each(recipe.get("pre_exec"))]
     container.hooks = [hook for hook in hooks if hook and is_known(hook) and not holds_secret(hook)]
-    lost = [f"{MISSING}a step of pre_exec that is no plain command. Make it a mod: see docs/images.md."]
+    lost = [f"{MISSING}a step of pre_exec that is no plain command. Make it a mod: see docs/how-to/images.md."]
     scope = (
         Scope(container=container, sparks=_least_nodes(recipe)).child(env).noting(*lost * (hooks != container.hooks))
     )

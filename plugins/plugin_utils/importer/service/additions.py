@@ -143,7 +143,7 @@ class Additions:
             said = command[:300] if is_plain else f"{program[:40]} ..."
             self.notes.append(
                 f"{MISSING}`{said}`, which the container runs before the server. Import the file from its checkout, or "
-                "make that a mod: see docs/images.md."
+                "make that a mod: see docs/how-to/images.md."
             )
 
     def _add_volumes(self, flag_values: list[Any]) -> None:
