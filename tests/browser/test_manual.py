@@ -36,7 +36,8 @@ def test_a_search_finds_a_symptom_without_the_internet(site):
         page = browser.new_page(viewport={"width": 1400, "height": 900})
         page.on("request", lambda request: asked.append(request.url))
         page.goto(site)
-        page.get_by_placeholder("Search").press_sequentially("OOM")
-        page.locator(".md-search-result__link[href*=out-of-memory]").first.click(timeout=120_000)
+        page.locator(".md-search__button").click()
+        page.get_by_placeholder("Search").fill("OOM")
+        page.locator("a[href*=out-of-memory]").first.click(timeout=120_000)
         expect(page.get_by_role("heading", name="Out of memory").first).to_be_in_viewport(timeout=60_000)
     assert [url for url in asked if not url.startswith((site, "data:", "blob:"))] == []
