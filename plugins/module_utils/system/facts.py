@@ -101,6 +101,13 @@ def observe(node: Node, hardware: Hardware | None = None) -> Observed:
     )
 
 
+def has_unusable_gpu(node: Node) -> bool:
+    """A container sees its host's PCI bus, and a GPU that vfio holds is a guest's."""
+    hardware = facts.read()
+    is_there = any(gpu.driver != "vfio-pci" for gpu in hardware.pci_gpus)
+    return is_there and not hardware.cards and hardware.kind != "container"
+
+
 def identity(node: Node) -> str:
     """The same only for one installation on one running system. Cloned systems share their machine-id."""
     root = Path("/").stat()  # containers share their kernel's boot

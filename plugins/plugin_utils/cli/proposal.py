@@ -48,6 +48,17 @@ BESIDE_OTHERS = (
 )
 
 
+class NoDriver(FleetError):
+    """The host would pass for one without a GPU, and get the settings for a CPU."""
+
+    def __init__(self, host: str) -> None:
+        super().__init__(
+            f"{host} has an NVIDIA GPU without a working driver, which `vllm-fleet serve` installs or repairs. "
+            "To serve from the CPU instead, pass --runtime vllm/vllm-openai-cpu:TAG."
+        )
+        self.host = host
+
+
 @dataclass
 class Proposal:
     host: str
@@ -120,7 +131,7 @@ def make(arguments: argparse.Namespace, nodes: Nodes, is_trial: bool = False, is
         nodes.inventory.require(name)
     host, flags = _only(spanned[:1] or nodes.hosts, arguments), _flags(arguments.flags)
     existing = editing.services_of(nodes.inventory, host)
-    machine, seen, busy = nodes.call(host, _look)
+    machine, lacks_driver, seen, busy = nodes.call(host, _look)
     __, settings, around = Preview(nodes.inventory, offline=False).surroundings(host, machine)
     before = describe_host(host, nodes.inventory.variables)[0]
     if not is_trial:
@@ -141,6 +152,9 @@ def make(arguments: argparse.Namespace, nodes: Nodes, is_trial: bool = False, is
         _check(proposal, nodes.inventory)
         return proposal
 
+    is_chosen_for_machine = not pasted or pasted.service["runtime"] == paste.ANY_RELEASE
+    if lacks_driver and is_chosen_for_machine and "cpu" not in (arguments.runtime or "").lower():
+        raise NoDriver(host)
     around, taken = around.without(name), {*existing, *seen.current.started}
     suggested = partial(suggest, machine=machine, settings=settings, runtime=runtime)
     if pasted:
@@ -185,9 +199,11 @@ def _flags(words: list[str]) -> dict[str, Any]:
     return flags
 
 
-def _look(host: Host) -> tuple[Observed, Overview, list[int]]:
+def _look(host: Host) -> tuple[Observed, bool, Overview, list[int]]:
     host.node.call(require_none)  # a run would wait for the trial's end
-    return host.node.call(facts.observe), host.node.call(overview), host.node.call(ports.in_use)
+    machine = host.node.call(facts.observe)
+    lacks_driver = not machine.known_gpus and host.node.call(facts.has_unusable_gpu)
+    return machine, lacks_driver, host.node.call(overview), host.node.call(ports.in_use)
 
 
 def _pasted(

@@ -47,7 +47,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     nodes = proposal.open_nodes(arguments)
-    plan = proposal.make(arguments, nodes, is_on_demand=arguments.on_demand)
+    try:
+        plan = proposal.make(arguments, nodes, is_on_demand=arguments.on_demand)
+    except proposal.NoDriver as lack:
+        print(f"{lack}\n\nInstall or repair the driver on {lack.host} first.")
+        if not arguments.yes and not is_confirmed():
+            return 1
+        if status := playbook.run("_driver", arguments, lack.host):
+            return status
+        plan = proposal.make(arguments, nodes, is_on_demand=arguments.on_demand)
     edit = editing.plan(nodes.inventory, plan.host, {plan.name: plan.entry})
     print(plan.text, end="\n\n")
     print(f"Serve {plan.name} on {plan.host}" + (f", and write it into {edit.place}." if edit.files else "."))

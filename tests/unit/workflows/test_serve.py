@@ -6,6 +6,8 @@ import pytest
 import yaml
 from ansible_collections.gpufleet.vllm.plugins.module_utils.client.health.report import Check, Report
 from ansible_collections.gpufleet.vllm.plugins.module_utils.system import ports
+from ansible_collections.gpufleet.vllm.plugins.module_utils.system.hardware import facts
+from ansible_collections.gpufleet.vllm.plugins.module_utils.system.hardware.model import Hardware, PciDevice
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.checks import hub_lookup, model_files
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli import playbook, trial
 
@@ -272,3 +274,14 @@ def test_a_recipe_is_not_served_without_its_mods_or_its_hosts(user, tmp_path):
     assert "needs 2 hosts" in user.type(f"{SERVE} {recipe}")[1]
     user.add("b")
     assert "nodes: [b, a]" in user.type(f"serve --runtime old {recipe} --nodes b,a")[1]
+
+
+def test_a_gpu_without_its_driver_gets_no_settings_for_a_cpu(user, monkeypatch):
+    played = []
+    monkeypatch.setattr(facts, "read", lambda: Hardware(pci_gpus=[PciDevice("0000:01:00.0")]))
+    monkeypatch.setattr(playbook, "run", lambda name, *_, **__: played.append(name) or 2)
+    assert (user.type("serve --yes org/small")[0], played) == (2, ["_driver"])
+    status, output = user.type("try --yes org/small")
+    assert (status, "without a working driver" in output, played) == (1, True, ["_driver"])
+    user.type("serve --yes org/small --runtime vllm/vllm-openai-cpu:v0.36.0")
+    assert played == ["_driver", "site"]
