@@ -164,7 +164,7 @@ def test_a_failed_start_leaves_the_inventory_as_it_was(user):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (f"{SERVE} org/huge", "With --name SERVICE, it takes"),
+        (f"{SERVE} org/huge", "To replace a service, pass --name"),
         (f"{SERVE} org/other -- --api-key sk-mine", "plain text"),
         (f"{SERVE} org/other --name 'my model'", "--name should be"),
         (f"{SERVE} recipe.yaml/a/b", "is not a model"),
