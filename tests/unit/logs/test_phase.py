@@ -43,3 +43,9 @@ def test_a_draft_model_is_an_advance_with_or_without_its_announcement():
     announced = "INFO [eagle3_utils.py:32] Using Eagle3 auxiliary layers from model: (2, 16, 29)"
     assert phase(loaded + announced) == "loading the draft model"
     assert phase(loaded + "Loading safetensors checkpoint shards:   0% Completed | 0/2 [00:00") == "loading shards 0/2"
+
+
+def test_the_bars_of_the_faster_loaders_are_advances():
+    instant = "Loading safetensors using InstantTensor loader:   9% Completed | 13.3G/155G [00:01<00:10, 14.3GB/s]"
+    threads = "Multi-thread loading shards:  50% Completed | 2/4 [00:10<00:10,  5.00s/it]"
+    assert [phase(STARTING + bar) for bar in (instant, threads)] == ["loading shards 13.3G/155G", "loading shards 2/4"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+LOADER = r"(?:Loading (?:\w+ checkpoint shards|safetensors using)|Multi-thread loading)"
 # The latest line that matches gives the phase. Lines that repeat while nothing moves, such as shm_broadcast's and
 # the access log's, must match nothing here. Source: the messages of vLLM 0.33.0, and older logs in the fixtures.
 MILESTONES = tuple(
@@ -14,7 +15,7 @@ MILESTONES = tuple(
         (r"Starting to load model|Loading model from scratch", "loading weights"),
         # From 0.35 only EAGLE-3's kind of draft is announced. Any other shows as a second count of shards.
         (r"Loading drafter model|Using Eagle3 auxiliary layers", "loading the draft model"),
-        (r"Loading (?:\w+ checkpoint shards|safetensors using).*\| *(\d+/\d+)", r"loading shards \1"),
+        (rf"{LOADER}.*\| *([\d.]+[kMGT]?/[\d.]+[kMGT]?)", r"loading shards \1"),  # InstantTensor counts bytes
         (r"Loading weights took|Model loading took", "preparing the model"),
         (r"for vLLM's torch\.compile|Dynamo bytecode transform|Directly load|Cache the graph", "compiling"),
         (r"Compiling a graph for", "compiling"),
