@@ -24,6 +24,8 @@ SPECULATION, TOKENS = "speculative-config", "num_speculative_tokens"
 # Source: vLLM 0.36.0, docs/features/speculative_decoding/n_gram.md. A shorter match is mostly wrong.
 NGRAM = {"method": "ngram", TOKENS: 5, "prompt_lookup_max": 4, "prompt_lookup_min": 2}
 DEEPEST = 6
+# The last two are ModelOpt's MIXED_PRECISION, and FP8 as compressed-tensors names it.
+SMALL_FLOATS = ("fp4", "fp8", "mixed_precision", "float-quantized")
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,19 @@ class Case:
     @property
     def has_plain_attention(self) -> bool:
         is_chosen = "backend" in mapping(self.flags.args, "attention-config")  # vLLM refuses both
-        return self.capability >= (8, 0) and not self.has("kv_lora_rank") and not is_chosen
+        has_sinks = bool(self.model and self.model.family == "gpt_oss")
+        has_choice = self.has_later_flash_attention or not has_sinks
+        return self.capability >= (8, 0) and not self.has("kv_lora_rank") and not is_chosen and has_choice
+
+    @property
+    def has_later_flash_attention(self) -> bool:
+        """Version 2 has neither sinks nor a quantized cache. Source: vLLM 0.36.0, v1/attention/backends/fa_utils.py."""
+        return self.capability[:1] in ((9,), (10,))
+
+    @property
+    def can_use_flash_attention(self) -> bool:
+        is_quantized = bool(self.model and self.flags.cache_type(self.model).startswith("fp8"))
+        return self.has_plain_attention and (self.has_later_flash_attention or not is_quantized)
 
 
 @dataclass(frozen=True)
@@ -60,7 +74,7 @@ class Setting:
 
 
 def _attention(case: Case) -> str:
-    return "FLASHINFER" if case.capability[:1] == (10,) else "FLASH_ATTN"
+    return "FLASHINFER" if case.capability[:1] == (10,) or not case.can_use_flash_attention else "FLASH_ATTN"
 
 
 def _batch(case: Case) -> int:
@@ -79,20 +93,24 @@ FIRST = (
 )
 LATER = (
     *(
-        Setting(
-            "attention-backend", name, "vLLM 0.36.0, platforms/cuda.py", lambda c: c.has_plain_attention, _attention
+        Setting("attention-backend", name, "vLLM 0.36.0, platforms/cuda.py", suits, _attention)
+        for name, suits in (
+            ("FLASHINFER", lambda case: case.has_plain_attention),
+            ("FLASH_ATTN", lambda case: case.can_use_flash_attention),
         )
-        for name in ("FLASHINFER", "FLASH_ATTN")
     ),
     *(
         Setting("moe-backend", name, "vLLM 0.36.0, config/kernel.py", suits)
         for name, suits in (
-            ("marlin", lambda c: c.has("num_experts") and c.is_in("fp4", "fp8") and c.capability >= (8, 9)),
+            ("marlin", lambda c: c.has("num_experts") and c.is_in(*SMALL_FLOATS) and c.capability >= (8, 9)),
             ("flashinfer_cutlass", lambda c: c.has("num_experts") and c.is_in("fp4") and c.capability >= (10, 0)),
         )
     ),
     Setting(
-        "linear-backend", "marlin", "vLLM 0.36.0, config/kernel.py", lambda c: c.is_in("fp4") and c.capability >= (10,)
+        "linear-backend",
+        "marlin",
+        "vLLM 0.36.0, config/kernel.py. The method mxfp4 quantizes only the experts",
+        lambda c: c.model and "fp4" in c.model.quantization.format and c.capability >= (10,),
     ),
     Setting(
         "max-num-batched-tokens",

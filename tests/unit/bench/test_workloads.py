@@ -135,6 +135,26 @@ def test_the_steps_follow_the_model_the_gpu_and_the_release():
     assert all(item.flag in history.names("flag", history.NEWEST) for item in (*steps.FIRST, *steps.LATER))
 
 
+def test_no_backend_is_tried_that_vllm_takes_anyway_or_refuses():
+    def backends(gpu, config, **args):
+        return [name for name in tried([gpu], config, **args) if name.startswith(("attention", "linear"))]
+
+    dense, sinks = {"model_type": "llama"}, {"model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"}}
+    for gpu in (SPARK, AMPERE):
+        assert backends(gpu, dense, kv_cache_dtype="fp8") == backends(gpu, sinks) == []
+        assert backends(gpu, dense, kv_cache_dtype="fp8", attention_backend="FLASHINFER") == []
+    own = {"kv_cache_dtype": "fp8", "attention_backend": "TRITON_ATTN"}
+    assert backends(SPARK, dense, **own) == ["attention-backend=FLASHINFER"]
+    assert "linear-backend=marlin" in backends(SPARK, dense | {"quantization_config": {"quant_algo": "NVFP4"}})
+
+
+@pytest.mark.parametrize(
+    "given", [{"quant_algo": "MIXED_PRECISION"}, {"quant_method": "compressed-tensors", "format": "float-quantized"}]
+)
+def test_marlin_is_tried_for_experts_whose_format_has_another_name(given):
+    assert "moe-backend=marlin" in tried([SPARK], MIXTURE | {"quantization_config": given})
+
+
 def test_no_step_is_what_the_service_has_already():
     own = {"attention_backend": "flashinfer", "speculative_config": {"method": "mtp", "num_speculative_tokens": 3}}
     names = tried([SPARK], MIXTURE, enforce_eager=True, **own)
