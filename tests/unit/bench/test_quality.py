@@ -191,3 +191,13 @@ def test_a_long_context_is_bounded_in_size_and_in_time(tmp_path, monkeypatch):
     assert 20_000 < asked(tmp_path, "--max-model-len", "1M").deep[-1].depth < 65536
     monkeypatch.setattr(answers, "DEPTH_SECONDS", 0.05)
     assert len(asked(tmp_path, "--max-model-len", "1M", STANDIN_PREFILL_PER_SECOND="5000").deep) == 1
+
+
+def test_a_drafter_that_garbles_the_scores_of_prompts_neither_condemns_nor_excuses():
+    def garbled(seed):
+        return replace(real(), read=shaken(real().read, 2, seed, lower=6), acceptance=0.6)
+
+    damaged = replace(real(), written=shaken(real().written, 0.5))
+    pairs = ((garbled(0), real()), (garbled(0), garbled(1)), (damaged, garbled(0)))
+    assert [judged(*pair).verdict for pair in pairs] == ["same", "same", "worse"]
+    assert judged(replace(garbled(0), acceptance=0)).verdict == "worse"

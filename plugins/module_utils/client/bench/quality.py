@@ -18,6 +18,7 @@ CLEAR_ERRORS, CLEAR_LOSS = 3, 0.01  # a change of log-likelihood must exceed bot
 UNLIKELY = 2  # a greedy token whose log-probability is this far below the best was no near tie
 CHOICE = "at a token that it chose"
 KEPT_ACCEPTANCE = 0.8
+MISREAD = 1  # a gap in reading that no rounding explains
 
 
 def judge(references: list[CandidateResult], candidate: CandidateResult, *, is_exact: bool = False) -> Quality:
@@ -115,10 +116,23 @@ def _widest_parting(one: Answers, other: Answers) -> float:
     return max(parting(one.written, other.written), parting(one.written, other.together), parting(*deep))
 
 
+def _is_misread(one: Answers, other: Answers) -> bool:
+    """The V1 model runner scores a short prompt from what its drafter has overwritten, and still writes soundly.
+
+    Source: https://github.com/vllm-project/vllm/issues/53488
+    """
+    least = max(MISREAD, NOISE_FACTOR * gap(one.written, other.written))
+    return bool(one.acceptance or other.acceptance) and gap(one.read, other.read) > least
+
+
 def _closely(known: list[Answers], own: Answers) -> Quality:
     first = known[0]
     if [text.tokens for text in first.read] != [text.tokens for text in own.read]:
         return Quality("not known", "It has another tokenizer, so only recall and tool calls were compared.")
+    if any(_is_misread(*pair) for pair in itertools.combinations([*known, own], 2)):
+        own, *known = (replace(item, read=[], likelihoods=[]) for item in (own, *known))
+        found = _closely(known, own)
+        return replace(found, reason=f"{found.reason} Only writing was compared: speculation garbles prompts' scores.")
     # The reference against itself: alone and in a batch, and one start against another.
     starts = [_parts(one, other) for one, other in itertools.product(known, repeat=2)]
     noise = max(value for parts in starts for name, value in parts.items() if "depth" not in name)
@@ -163,7 +177,7 @@ def _loss(reference: Answers, own: Answers) -> tuple[float, float]:
     """How much less likely it finds each token of the same texts, and the standard error of that."""
     theirs, mine = ([value for text in item.read for value in text.own] + item.likelihoods for item in (reference, own))
     losses = [one - other for one, other in zip(theirs, mine, strict=False)]
-    return statistics.fmean(losses), statistics.pstdev(losses) / math.sqrt(len(losses))
+    return (statistics.fmean(losses), statistics.pstdev(losses) / math.sqrt(len(losses))) if losses else (0, 0)
 
 
 def _exactly(known: list[Answers], own: Answers) -> Quality:
