@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -18,6 +19,8 @@ USAGE = (
     "usage: as-user USER PATH... -- COMMAND... | boot | bring-back | close-engine-ports | drop-page-cache | front"
     " | job NAME | remove-container NAME | serve REVISION COMMAND... | undo"
 )
+# New objects between two searches for cycles. At Python's own 700, the searches take a tenth of the imports' time.
+GARBAGE_THRESHOLD = 50_000
 JOBS = {
     "driver": "provision.driver.job",
     "p2p": "provision.p2p.job",
@@ -96,6 +99,7 @@ def main(words: list[str], home: Path) -> int | str:
 
 def answer(call: Data, code: Path | None, check_mode: bool) -> Data:
     """Runs a function of this package whose first parameter is the node. Its annotations say how to read the rest."""
+    gc.set_threshold(GARBAGE_THRESHOLD)
     from .common import serialize
     from .common.errors import FleetError, collected_warnings, explain, redact
 
@@ -129,7 +133,7 @@ def _undo(node: Node, plan: Data, progress: Progress) -> None:
 
 
 def _work(kind: str, node: Node, request: Data, progress: Progress) -> Any:
-    from .common import serialize
+    from .common import method_cache, serialize
     from .system import agent_copies, jobs, tools
 
     if kind in JOBS:
@@ -141,12 +145,14 @@ def _work(kind: str, node: Node, request: Data, progress: Progress) -> Any:
     if kind == "tools":
         return tools.install(node, serialize.load(tools.ToolNeeds, request), progress)
     if kind == "switch":
+        gc.set_threshold(GARBAGE_THRESHOLD)
         from .artifacts.source_builds import pending
         from .serving.switch import plan, switch
 
         outcome = switch.run(node, serialize.load(plan.SwitchRequest, request), progress)
         pending.forget(node, (entry.record.runtime for entry in outcome.state.started.values()))
         agent_copies.remove_unused(node)
+        method_cache.use().save()  # no other job does, because each launcher keeps the whole file in memory
         return outcome
     from .serving import staging
 
