@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from ..artifacts.pin import Staged
@@ -67,13 +68,16 @@ def inspect(
     switching = [name for name in jobs.running(node) if name.startswith(jobs.SWITCHING)]
     for reader in readers or ():
         readable.require_early(node, reader)
-    states, hardware = journal.read(node), hardware_facts.read()
-    current = states.current
+    with ThreadPoolExecutor() as pool:  # nvidia-smi and the servers both take their time
+        reading = pool.submit(hardware_facts.read)
+        states = journal.read(node)
+        current = states.current
+        signature = up_to_date.signature(node, current, secrets) if secrets and not switching else ""
+        if readers is not None:
+            warn_user(*holds.waiting())
+        reports = checking.check(node, None, True, TIMEOUT) if readers is not None and signature else None
+    hardware = reading.result()
     pins = {staging.identity(pin): pin for entry in current.started.values() for pin in entry.record.pins.values()}
-    signature = up_to_date.signature(node, current, secrets) if secrets and not switching else ""
-    if readers is not None:
-        warn_user(*holds.waiting())
-    reports = checking.check(node, None, True, TIMEOUT) if readers is not None and signature else None
     return Inspection(
         observed=facts.observe(node, hardware),
         current=current,
