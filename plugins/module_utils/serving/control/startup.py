@@ -18,7 +18,7 @@ from ..state import retries
 from ..supervisors import own_container
 from ..supervisors.base import Supervisor
 
-READY_POLL = 0.1
+READY_POLL = 0.05
 LOOK_EVERY = 2.0
 LOG_DELAY = 0.5  # for the last lines to reach the log
 BUSY = 0.05  # of one core; an idle vLLM's timers stay below it
