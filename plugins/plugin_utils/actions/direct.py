@@ -97,7 +97,7 @@ class Direct(Action):
     def send(self, call: serialize.Data, *, is_secret: bool) -> serialize.Data:
         """Ansible's processes outlive a command that is killed, and a step may follow a log for ever."""
         if os.getppid() != self._parent:
-            raise FleetError("The command has gone.")
+            raise FleetError("The vllm-fleet command that started this task has exited.")
         return super().send(call, is_secret=is_secret)
 
 

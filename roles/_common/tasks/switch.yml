@@ -1,5 +1,5 @@
 ---
-- name: Give each gateway the coming routes, also one outside the run
+- name: Add the new routes to each gateway, also one outside the run
   gpufleet.vllm._deploy:
     step: add_routes
   delegate_to: "{{ __vllm_gateway }}"
@@ -16,7 +16,7 @@
   gpufleet.vllm._deploy:
     step: await_switch
 
-- name: Take the earlier routes from each gateway
+- name: Remove the old routes from each gateway
   gpufleet.vllm._deploy:
     step: confirm_routes
   delegate_to: "{{ __vllm_gateway }}"

@@ -38,7 +38,7 @@ def route_inventory(host: Host) -> None:
     if not routed.is_tidy:
         rollout.UNTIDY.post(host.name, True)
     if routed.is_change:
-        host.get(Change).notes.append("gateway: has taken new routes or keys of its replicas")
+        host.get(Change).notes.append("gateway: the routes or keys of its replicas were updated")
 
 
 def add_routes(host: Host) -> None:
@@ -82,13 +82,13 @@ def _tell(host: Host, gateway: str, update: Update, is_needed: bool) -> None:
     try:
         if not _send(host, node, update).needs_restart or gateway in host.run_hosts:
             return
-        problem = f"The gateway on {gateway} was started by an earlier release, and takes no routes while it runs."
+        problem = f"The gateway on {gateway} is from an earlier release, and must restart to load new routes."
     except (Unreachable, FleetError) as error:
         problem = f"The gateway on {gateway} cannot be given this host's new routes: {str(error).strip()}"
     if is_needed:
         raise FleetError(
-            f"{problem}\nNothing was changed here, because it would lose a service whose address, name or key is "
-            f"new. Run site.yml with {gateway} among the hosts, or set state: stopped in its vllm_gateway."
+            f"{problem}\nNothing was changed here, because the gateway could not reach a service whose address, name "
+            f"or key is new. Run site.yml with {gateway} among the hosts, or set state: stopped in its vllm_gateway."
         )
     host.warn(f"{problem}\nRun site.yml on {gateway} to bring it up to date.")
 

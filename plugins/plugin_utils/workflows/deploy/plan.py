@@ -58,7 +58,7 @@ def choose(host: Host, prefer: str) -> Plan:
     if path := host.variables.get(judged.VARIABLE):
         judged.impose(path, host_config, choice)
     if unproven:
-        host.warn(f"It takes settings that have not been verified: {'; '.join(unproven)}.")
+        host.warn(f"This host gets settings that have not been verified: {'; '.join(unproven)}.")
     for warning in [*choice.warnings, *_about_machine(node, locked, original)]:
         host.warn(warning)
 

@@ -148,7 +148,7 @@ def _fetch_again(host: Host, node: Inspection, way: Way) -> Iterator[str]:
     plan = to_stage(HostConfig(run_options=host.run_options, uploaded_files=sources), pins, node)
     host.keep(Artifacts(replace(plan, slots={})))  # they were verified, and the inventory's services are not at issue
     single_task.bring(host)
-    yield f"It needed {listed([staging.title(pin) for pin in every])} again, which had been deleted."
+    yield f"The rollback staged {listed([staging.title(pin) for pin in every])} again, which had been deleted."
 
 
 def _with_current_secrets(host: Host, way: Way, services: dict[str, Entry]) -> deployment.Renewed:
@@ -206,7 +206,7 @@ def _advice(host: Host, way: Way) -> Iterator[str]:
         yield f"This undoes the change of {way.undone.time}."
     edits = _lasting(host, way)
     if edit := _paste(host, edits):
-        yield f"site.yml would go forward again. {edit}"
+        yield f"The next site.yml would undo this rollback. {edit}"
         yield from _commands(host, way, [name for name, item in edits.items() if item.changes and not item.by_hand])
     yield from (note for item in edits.values() for note in item.notes)
     for name in way.touched:
@@ -215,6 +215,6 @@ def _advice(host: Host, way: Way) -> Iterator[str]:
         if not is_same and any(entry and entry.launch.part is GATEWAY for entry in (before, after)):
             yield "The gateway's settings went back too. site.yml takes them from the inventory again."
     if like := host.variables.get("vllm_like"):
-        yield f"site.yml gives it the pins of {like}. Roll that back too, or give this host its own."
+        yield f"site.yml gives this host the pins of {like}. Roll {like} back too, or give this host its own services."
     elif edits and not edit:
         yield "The lock holds the earlier pins again, and the inventory agrees, so the services need no edit."

@@ -31,7 +31,7 @@ def validate(host: Host, sums_up: bool = False) -> dict[str, bool]:
     for finding in findings:
         host.warn(finding.text)
     if not host.has_lock_path():
-        host.warn("It comes from no inventory file, so it gets no lock. The node's journal keeps its pins.")
+        host.warn("This host is not in an inventory file, so it gets no lock. The node's journal keeps its pins.")
     return {"is_node": True}
 
 
