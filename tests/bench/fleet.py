@@ -11,10 +11,9 @@ from pathlib import Path
 import yaml
 from ansible_collections.gpufleet.vllm.plugins.module_utils.system import processes
 
-from tests.bench import node
-from tests.rig import hosts, network, prepared, standin
+from tests.bench import node, setup
+from tests.rig import hosts, prepared, standin
 from tests.rig.fleet import Fleet
-from tests.standins.hub import Hub
 
 SIZES = (1, 10, 20)
 ROUNDS = 3
@@ -22,10 +21,8 @@ ROUNDS = 3
 
 def measure():
     names = [f"bench-{number:02}" for number in range(SIZES[-1])]
-    network.ensure()  # the hub listens on it before the first host starts
     try:
-        with tempfile.TemporaryDirectory() as scratch, Hub(Path(scratch, "hub"), network.GATEWAY) as hub:
-            hub.add("acme/small", standin.model())
+        with tempfile.TemporaryDirectory() as scratch, setup.small_model_hub() as hub:
             return list(_measure(names, hub, Path(scratch)))
     finally:
         hosts.remove(*names)

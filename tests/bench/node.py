@@ -3,13 +3,11 @@
 import json
 import shlex
 import statistics
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+from tests.bench import setup
 from tests.rig import hosts, real_vllm, standin, views
-from tests.rig.fleet import Fleet
 
 ROUNDS = 5
 PING = "- {hosts: all, gather_facts: false, tasks: [{ansible.builtin.ping: }]}\n"
@@ -38,17 +36,13 @@ print(json.dumps([moment(lambda: not servers(), 0.02), moment(servers, 0.02), mo
 
 
 def measure():
-    vllm, host = real_vllm.get(), hosts.start("bench")
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            return list(_measure(vllm, host, Path(scratch)))
-    finally:
-        host.remove()
+    vllm = real_vllm.get()
+    with setup.one_host("bench") as (host, fleet, scratch):
+        return list(_measure(vllm, host, fleet, scratch))
 
 
-def _measure(vllm, host, scratch):
-    fleet, ping = Fleet(scratch / "inventory"), scratch / "ping.yml"
-    ping.write_text(PING)
+def _measure(vllm, host, fleet, scratch):
+    (ping := scratch / "ping.yml").write_text(PING)
     flags = {"max-model-len": 2048, "enforce-eager": True}
     real = {"runtime": {"wheel": str(vllm.wheel), **vllm.settings}, "model": vllm.model_name, "args": flags}
     real["speed"] = {"baseline": False}

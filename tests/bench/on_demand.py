@@ -3,12 +3,9 @@
 import json
 import shlex
 import statistics
-import tempfile
-from pathlib import Path
 
-from tests.rig import hardware, hosts, network, on_demand, prepared, standin, views
-from tests.rig.fleet import Fleet
-from tests.standins.hub import Hub
+from tests.bench import setup
+from tests.rig import hardware, hosts, on_demand, prepared, standin, views
 
 PRIVATE = 9001
 # Prints pairs of seconds: by hand, and through the front.
@@ -51,21 +48,16 @@ print(json.dumps({
 
 
 def measure():
-    host = hosts.start("bench-on-demand", image=prepared.having("compiler"))
-    try:
-        with tempfile.TemporaryDirectory() as scratch, Hub(Path(scratch, "hub"), network.GATEWAY) as hub:
-            hub.add("acme/small", standin.model())
-            return list(_measure(host, hub, Path(scratch)))
-    finally:
-        host.remove()
+    image = prepared.having("compiler")
+    with setup.one_host("bench-on-demand", image=image) as (host, fleet, scratch), setup.small_model_hub() as hub:
+        return list(_measure(host, hub, fleet, scratch))
 
 
-def _measure(host, hub, scratch):
+def _measure(host, hub, fleet, scratch):
     hardware.become(host, "workstation")
     runtime, env = {"wheel": str(standin.wheel(scratch))}, {"STANDIN_TOKENS_PER_SECOND": 200}
     services = {name: on_demand.service(runtime, name, 16, env=env) for name in "ab"}
     services["a"]["private_port"] = PRIVATE
-    fleet = Fleet(scratch / "inventory")
     fleet.add(host, vllm_environment={**hosts.node_environment(), "HF_ENDPOINT": hub.url}, vllm_services=services)
     fleet.run("site")
     words = ["python3", "-c", CLIENT, on_demand.KEY, str(on_demand.PORT), str(PRIVATE)]

@@ -5,11 +5,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench import node
-from tests.rig import hardware, network, standin, views
+from tests.bench import node, setup
+from tests.rig import hardware, standin, views
 from tests.rig.fleet import Fleet
 from tests.rig.scenario import Scenario
-from tests.standins.hub import Hub
 
 CHANGED, UNCHANGED, STATUS = 4, 1.7, 1
 # A Spark comes with NVIDIA's container toolkit.
@@ -20,8 +19,7 @@ def measure():
     scenario = Scenario("bench-runs")
     try:
         scenario.create()
-        with tempfile.TemporaryDirectory() as scratch, Hub(Path(scratch, "hub"), network.GATEWAY) as hub:
-            hub.add("acme/small", standin.model())
+        with tempfile.TemporaryDirectory() as scratch, setup.small_model_hub() as hub:
             yield from _measure(scenario, hub, Path(scratch))
     finally:
         scenario.destroy()

@@ -2,11 +2,9 @@
 
 import shlex
 import statistics
-import tempfile
-from pathlib import Path
 
+from tests.bench import setup
 from tests.rig import hosts, machine, measuring, real_vllm, views
-from tests.rig.fleet import Fleet
 
 KEY = "sk-bench-41c7"
 OURS, BY_HAND = "ours", "by hand"
@@ -17,12 +15,9 @@ AIM = 0.98
 
 
 def measure():
-    vllm, host = real_vllm.get(), hosts.start("bench-serving")
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            return list(_measure(vllm, host, Fleet(Path(scratch) / "inventory")))
-    finally:
-        host.remove()
+    vllm = real_vllm.get()
+    with setup.one_host("bench-serving") as (host, fleet, _):
+        return list(_measure(vllm, host, fleet))
 
 
 def _measure(vllm, host, fleet):

@@ -4,12 +4,9 @@ import json
 import os
 import shlex
 import statistics
-import tempfile
-from pathlib import Path
 
-from tests.bench import serving
+from tests.bench import serving, setup
 from tests.rig import hosts, machine, real_vllm, views
-from tests.rig.fleet import Fleet
 
 WARM_PAIRS = 3
 # Runs on the host: a command, and then the wait for its port.
@@ -37,12 +34,8 @@ for folder, _, names in (found for top in sys.argv[1:] for found in os.walk(top)
 
 def measure():
     vllm = real_vllm.get()
-    host = hosts.start("bench-starts", mounts=vllm.mounts)
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            return list(_measure(vllm, host, Fleet(Path(scratch) / "inventory")))
-    finally:
-        host.remove()
+    with setup.one_host("bench-starts", mounts=vllm.mounts) as (host, fleet, _):
+        return list(_measure(vllm, host, fleet))
 
 
 def _measure(vllm, host, fleet):
