@@ -7,6 +7,9 @@ import gc
 import sys
 from collections.abc import Sequence
 from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
+from typing import Any
+
+from ansible.utils.collection_loader import AnsibleCollectionConfig  # type: ignore[attr-defined]
 
 from ...module_utils.agent import GARBAGE_THRESHOLD
 from ...module_utils.common import method_cache
@@ -26,7 +29,9 @@ class BytecodeFinder:
 
 
 def speed_up() -> None:
-    sys.meta_path.insert(0, BytecodeFinder)
+    finder: Any = AnsibleCollectionConfig.collection_finder
+    if finder in sys.meta_path:  # any import hook that comes before it keeps its place
+        sys.meta_path.insert(sys.meta_path.index(finder), BytecodeFinder)
     gc.set_threshold(max(gc.get_threshold()[0], GARBAGE_THRESHOLD))
     atexit.register(gc.freeze)  # as Python exits, it would search all that was imported for cycles
     atexit.register(method_cache.use().save)
