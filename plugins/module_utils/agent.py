@@ -133,7 +133,7 @@ def _undo(node: Node, plan: Data, progress: Progress) -> None:
 
 
 def _work(kind: str, node: Node, request: Data, progress: Progress) -> Any:
-    from .common import method_cache, serialize
+    from .common import serialize
     from .system import agent_copies, jobs, tools
 
     if kind in JOBS:
@@ -152,7 +152,6 @@ def _work(kind: str, node: Node, request: Data, progress: Progress) -> Any:
         outcome = switch.run(node, serialize.load(plan.SwitchRequest, request), progress)
         pending.forget(node, (entry.record.runtime for entry in outcome.state.started.values()))
         agent_copies.remove_unused(node)
-        method_cache.use().save()  # no other job does, because each launcher keeps the whole file in memory
         return outcome
     from .serving import staging
 

@@ -22,14 +22,7 @@ from vllm_fleet.agent import main
 sys.exit(main(sys.argv[1:], folder.parents[1]))
 """
 # As Python exits, it would search all that was imported for cycles, several times over.
-INIT = """\
-import atexit, gc
-
-from .common import method_cache
-
-atexit.register(gc.freeze)
-method_cache.use()
-"""
+INIT = "import atexit, gc\n\natexit.register(gc.freeze)\n"
 # Read by ansible-playbook itself, so that every task sends the same version and none reads the files again.
 _FILES = {
     "__main__.py": MAIN.encode(),

@@ -12,7 +12,6 @@ from typing import Any
 from ansible.utils.collection_loader import AnsibleCollectionConfig  # type: ignore[attr-defined]
 
 from ...module_utils.agent import GARBAGE_THRESHOLD
-from ...module_utils.common import method_cache
 
 PLUGINS = __name__.partition(".plugin_utils.")[0]
 
@@ -34,4 +33,3 @@ def speed_up() -> None:
         sys.meta_path.insert(sys.meta_path.index(finder), BytecodeFinder)
     gc.set_threshold(max(gc.get_threshold()[0], GARBAGE_THRESHOLD))
     atexit.register(gc.freeze)  # as Python exits, it would search all that was imported for cycles
-    atexit.register(method_cache.use().save)

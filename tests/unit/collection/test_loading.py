@@ -22,4 +22,4 @@ def test_a_run_keeps_bytecode_for_the_next(tmp_path):
     shutil.copytree(ROOT / "plugins", plugins, ignore=shutil.ignore_patterns("__pycache__"))
     env = {name: value for name, value in os.environ.items() if not name.startswith(("ANSIBLE_", "PYTHON"))}
     subprocess.run([sys.executable, "-c", LOAD, tmp_path], env=env, check=True)
-    assert {"host", "journal", "methods"} <= {path.name.partition(".")[0] for path in plugins.rglob("__pycache__/*")}
+    assert {"host", "journal"} <= {path.name.partition(".")[0] for path in plugins.rglob("__pycache__/*")}
