@@ -24,7 +24,7 @@ summary, ...}}}}`.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_inventory_options(parser)
+    add_inventory_options(parser)("-l", "--limit", metavar="HOST", default="", help="only this host, or a pattern")
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--offline", action="store_true", help="never ask Hugging Face about a model")
 
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     preview = Preview(inventory, arguments.offline)
     services: dict[str, list[str]] = {}
     findings = list(unread_files(inventory))
-    for host, host_config, found in of_hosts(inventory, preview):
+    for host, host_config, found in of_hosts(inventory, preview, arguments.limit):
         services |= {host: list(host_config.services)} if host_config else {}
         findings += found
     ok = not errors_in(findings)

@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 from ...module_utils.common.errors import FleetError
+from ...module_utils.common.humanize import GIB
 from ..inventory.loader import Inventory
 from ..lockfile import differences, lock
 from ..summary import table
@@ -33,7 +34,11 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     for title, on_speed in (("affects speed", True), ("other differences", False)):
         rows = [
-            {title: item.key, f"a: {hosts[0]}": _short(item.first), f"b: {hosts[1]}": _short(item.second)}
+            {
+                title: item.key,
+                f"a: {hosts[0]}": _short(item.key, item.first),
+                f"b: {hosts[1]}": _short(item.key, item.second),
+            }
             for item in found
             if item.bears_on_speed == on_speed
         ]
@@ -52,6 +57,8 @@ def _lock_of(inventory: Inventory, host: str) -> lock.Lock:
     return found
 
 
-def _short(value: Any) -> str:
+def _short(key: str, value: Any) -> str:
+    if key.endswith((".bar1", ".memory")) and isinstance(value, int):
+        return f"{value / GIB:.3g} GiB"
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
     return text if len(text) <= WIDEST else text[: WIDEST - 3] + "..."

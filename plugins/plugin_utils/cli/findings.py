@@ -31,11 +31,13 @@ from .preview import Preview
 DICTIONARIES = (*DEFINITIONS, "vllm_environment", "vllm_registries")
 
 
-def of_hosts(inventory: Inventory, preview: Preview) -> Iterator[tuple[str, HostConfig | None, list[Finding]]]:
+def of_hosts(
+    inventory: Inventory, preview: Preview, limit: str = ""
+) -> Iterator[tuple[str, HostConfig | None, list[Finding]]]:
     """A host that is no node has no config."""
     of_guests = list(machine.of_guests(inventory.hosts, inventory.variables))
     addresses = duplicate_hosts.addresses(inventory.hosts, inventory.variables)
-    for host in inventory.hosts:
+    for host in inventory.matching(limit) if limit else inventory.hosts:
         variables = inventory.variables(host)
         is_node = serves(host, inventory.variables)
         host_config, mistakes = describe_host(host, inventory.variables) if is_node else (None, [])

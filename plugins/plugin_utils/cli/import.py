@@ -54,6 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     gpus = _gpus(arguments.hardware) if arguments.hardware else []
     imported = pastes.read(arguments.file, arguments, arguments.name, runtime_of(arguments.runtime), gpus)
+    if len(imported) > 1 and any(entry.service.get("state") == "stopped" for entry in imported):
+        imported[0].general_notes.append(f"Guessed: you want all of {pastes.choice(imported)}")
     missing = [note for entry in imported for note in entry.missing]
     status = INCOMPLETE if missing else 0
     if arguments.into:

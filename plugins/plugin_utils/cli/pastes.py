@@ -20,6 +20,7 @@ from ..importer.repair import damage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--launch", type=int, default=0, metavar="N", help="of several in a paste, take only the Nth")
     parser.add_argument("--nodes", default="", metavar="HEAD,HOST", help="the hosts for a recipe that spans several")
     parser.add_argument("--folder", default="", help="the folder on the node where a paste's relative paths start")
 
@@ -47,8 +48,13 @@ def read(
         checkout = Checkout.around(file)
     # Compose starts in its file's folder. Where a script or a post's author starts is not known.
     folder = arguments.folder or (_on_node(checkout) if checkout and file.suffix in (".yml", ".yaml") else "")
-    setting = Setting(checkout, folder, gpus, nodes_of(arguments), borrow=catalogues.of_catalogue)
+    setting = Setting(checkout, folder, gpus, nodes_of(arguments), arguments.launch, borrow=catalogues.of_catalogue)
     return paste.read(_text_of(file if name != "-" else None), own_name, runtime, setting)
+
+
+def choice(imported: list[paste.Imported]) -> str:
+    launches = ", ".join(f"{number}. {entry.name}" for number, entry in enumerate(imported, 1))
+    return f"several launches: {launches}. To take one, pass --launch and its number."
 
 
 def _on_node(checkout: Checkout) -> str:

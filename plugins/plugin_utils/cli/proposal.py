@@ -71,6 +71,7 @@ class Proposal:
     is_suggested: bool = False
     folder: Path = Path()  # the inventory's
     new_files: list[Copy] = field(default_factory=list)  # the recipe's, which that folder lacks
+    variables: dict[str, Any] = field(default_factory=dict)  # for the run
 
     @property
     def others(self) -> list[str]:
@@ -162,6 +163,9 @@ def make(arguments: argparse.Namespace, nodes: Nodes, is_trial: bool = False, is
         proposal.service, proposal.notes = entries.overlaid(pasted.service, {"args": flags}), pasted.notes
         proposal.folder = Path(inventory_folder(nodes.inventory.variables(host)))
         proposal.new_files = copies.new_in(proposal.folder, pasted.copies)
+        if caches := [path for path in pasted.hub_caches if "{" not in path]:  # Ansible would fill in a template
+            proposal.variables["vllm_hf_caches"] = [*settings.hf_caches, *caches]
+            proposal.notes.append(f"Weights that are in {listed(caches)} are not downloaded again.")
         proven = existing[name].get("runtime") if name in same else None
         _complete_paste(proposal, partial(suggested, around=around), proven)
     else:
@@ -209,12 +213,10 @@ def _look(host: Host) -> tuple[Observed, bool, Overview, list[int]]:
 def _pasted(
     arguments: argparse.Namespace, runtime: Any, variables: Mapping[str, Any], machine: Observed
 ) -> paste.Imported:
-    first, *others = found = pastes.read(arguments.model, arguments, "", runtime, machine.gpus)
-    if others and not (found := [entry for entry in found if entry.name == arguments.name]):
-        names = listed([entry.name for entry in (first, *others)])
-        raise FleetError(f"{shown(arguments.model)} has several launches: {names}. Choose one with --name.")
-    entry = found[0]
-    if entry.service.get("state") == "stopped":  # for another launch's sake
+    entry, *others = pastes.read(arguments.model, arguments, "", runtime, machine.gpus)
+    if others:
+        raise FleetError(f"{shown(arguments.model)} has {pastes.choice([entry, *others])}")
+    if entry.service.get("state") == "stopped":  # serve is asked to start it
         del entry.service["state"]
     if lacks := [note for note in entry.missing if note not in entry.general_notes]:
         raise FleetError(

@@ -88,7 +88,7 @@ def _converge(arguments: argparse.Namespace, nodes: Nodes, plan: Proposal, edit:
     def play() -> int:
         service = describe_host(plan.host, nodes.inventory.variables)[0].services.get(plan.name)
         hosts = dict.fromkeys([plan.host, *(service.nodes if service else ())])
-        return playbook.run("site", arguments, ",".join(hosts), output=lines)
+        return playbook.run("site", arguments, ",".join(hosts), plan.variables, output=lines)
 
     return run_with(edit, nodes, {plan.host: plan.seen.current.number}, play), " ".join("".join(lines).split())
 

@@ -32,11 +32,12 @@ def run(
     seconds: int = SECONDS,
     may_stop_others: bool = False,
     nodes: Nodes | None = None,
+    variables: Mapping[str, Any] | None = None,
 ) -> int:
     """Returns the exit status, once all is as it was. `service` is as in vllm_services, and its text stays text."""
     nodes = nodes or Nodes(arguments)
     nodes.inventory.require(host)
-    variables = {"vllm_try_name": name, "vllm_try_seconds": seconds, "__vllm_attends": False}
+    variables = {**(variables or {}), "vllm_try_name": name, "vllm_try_seconds": seconds, "__vllm_attends": False}
     variables |= {"vllm_allow_downtime": True} if may_stop_others else {}
     try:
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".yml") as file:  # its secrets stay out of argv

@@ -44,7 +44,14 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.yes and not is_confirmed():
         return 1
     return trial.run(
-        arguments, plan.host, plan.name, plan.entry_without_copying, arguments.seconds, bool(plan.others), nodes
+        arguments,
+        plan.host,
+        plan.name,
+        plan.entry_without_copying,
+        arguments.seconds,
+        bool(plan.others),
+        nodes,
+        plan.variables,
     )
 
 

@@ -54,6 +54,10 @@ def read(text: str, name: str = "", runtime: Any = None, setting: Setting | None
     try:
         context = _walk(text, setting or Setting())
         launches = _distinct(context)
+        if number := context.setting.launch:
+            if launches and not 0 < number <= len(launches):
+                raise FleetError(f"--launch should be from 1 to {len(launches)}, the number of launches in the paste.")
+            launches = launches[number - 1 : number]
         imported = _services(launches, context, name, runtime)
     except RecursionError:
         raise FleetError(TOO_DEEP) from None

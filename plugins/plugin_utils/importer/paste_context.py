@@ -72,6 +72,7 @@ class Setting:
     folder: str = ""  # on the node, where its relative volumes start
     gpus: Sequence[Gpu] = ()  # those that it is to run on
     nodes: Sequence[str] = ()  # for a launch that spans several
+    launch: int = 0  # the only one to take, counted from 1
     joins_ranks: bool = True  # off for a server that is taken as it runs
     borrow: Callable[[str], Checkout] | None = None  # a catalogue by its name, for a mod that a recipe only names
 

@@ -12,7 +12,7 @@ import difflib
 import functools
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -79,11 +79,13 @@ class Edit:
     files: list[FileEdit]  # empty if the inventory says so already
     expected: dict[str, Any]  # each host's services afterwards
     advice: str  # what to do by hand instead
+    followers: list[str] = field(default_factory=list)  # the hosts that vllm_like gives the same change
 
     @property
     def place(self) -> str:
         """For a message."""
-        return listed([_shown(file.path) for file in self.files])
+        also = f" (which {listed(self.followers)} will follow at the next apply)" if self.followers else ""
+        return listed([_shown(file.path) for file in self.files]) + also
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -148,6 +150,7 @@ def plan_hosts(inventory: Inventory, wanted: Mapping[str, Services], then: str =
     entries: dict[Path, list[Keys]] = {}
     path = None
     try:
+        edit.followers = [other for host in wanted for other in _follow(inventory, host, expected, wanted)]
         for host in wanted:
             path = None
             if own := _own_changes(inventory, host, expected):
@@ -221,13 +224,23 @@ def _with_flags(entry: Any) -> Any:
     return entry
 
 
+def _follow(inventory: Inventory, host: str, expected: dict[str, Any], named: Collection[str]) -> Iterator[str]:
+    """Passes the change on to the hosts that are like it, unless one would lose a model that it serves."""
+    for other in inventory.hosts:
+        if expected[other] is None or other in named or _like(inventory, other) != host:
+            continue
+        old, new = expected[other], _overlaid(expected[host], _own(inventory, other), True)
+        decisive = [(name, key) for name in old for key in ("model", "state")]
+        if old.keys() - new.keys() or any(value_at(old, keys) != value_at(new, keys) for keys in decisive):
+            raise NotEditable(f"{other} has vllm_like: {host}, so it would stop or replace that service too.")
+        if not _agree(new, old):
+            expected[other] = new
+            yield other
+            yield from _follow(inventory, other, expected, named)
+
+
 def _own_changes(inventory: Inventory, host: str, expected: dict[str, Any]) -> dict[Keys, Any]:
     """What must change in the host's own vllm_services."""
-    for other in inventory.hosts:
-        if expected[other] is None or _like(inventory, other) != host or _change_of(inventory, expected, other):
-            continue
-        if not _agree(_overlaid(expected[host], _own(inventory, other), True), expected[other]):
-            raise NotEditable(f"{other} has vllm_like: {host}, so it would change too.")
     like, own = _like(inventory, host), _own(inventory, host)
     inherited = expected[like] if like else {}
     now, wanted = _overlaid(inherited, own, bool(like)), expected[host]

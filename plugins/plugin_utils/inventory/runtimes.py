@@ -41,13 +41,7 @@ def plan(inventory: Inventory, host: str, service: str, of_runtime: Changes, own
             )
         whole = {("runtime",): yaml_text.with_changes(marks.removed(runtime), of_runtime)}
         own = {**own, **({("runtime", *keys): value for keys, value in of_runtime.items()} if is_inline else whole)}
-    before, after = editing.services_of(inventory, host)[service], editing.entry_after(inventory, host, service, own)
-    wanted = {host: {service: after}}
-    for other in _followers(inventory, host):  # each takes the change at its next run, unless it has its own say
-        if entry := editing.services_of(inventory, other).get(service):
-            followed = {key: after[key] for key, *__ in own if entry.get(key) == before.get(key)}
-            wanted[other] = {service: {**entry, **followed}}
-    edit = editing.plan_hosts(inventory, wanted)
+    edit = editing.plan(inventory, host, {service: editing.entry_after(inventory, host, service, own)})
     if in_place:
         if same := next((file for file in edit.files if file.path == in_place.path), None):
             same.after = yaml_text.edited(same.after, {(RUNTIMES, name, *keys): to for keys, to in of_runtime.items()})

@@ -75,12 +75,16 @@ def _noted(node: ReportedNode, playbook: str, now: float) -> Signal:
         return Signal("unknown", "unreadable" if playbook in node.damage else "never checked", playbook=playbook)
     if note.failure:
         signal = Signal(
-            "bad", "could not check", [Concern("bad", f"{playbook}.yml could not check the node: {note.failure}")]
+            "bad",
+            "could not check",
+            [Concern("bad", f"gpufleet.vllm.{playbook} could not check the node: {note.failure}")],
         )
     else:
         signal = {"drift": _drift, "doctor": _doctor}.get(playbook, _health)(node, note)
     if signal.level == "ok" and (labels.seconds_since(note.time, now) or 0) > FRESH:
-        signal = replace(signal, level="unknown", remark=f"This result is over a week old. Run {playbook}.yml again.")
+        signal = replace(
+            signal, level="unknown", remark=f"This result is over a week old. Run gpufleet.vllm.{playbook}."
+        )
     return replace(signal, time=note.time, playbook=playbook)
 
 

@@ -186,3 +186,8 @@ def test_lookups_of_other_collections_work(write, tmp_path):
     )
     assert (result.returncode, result.stderr) == (1, "")
     assert "args.port: should be a whole number from 1 to 65535" in result.stdout
+
+
+def test_a_limit_leaves_out_the_other_hosts(write, check):
+    inventory = write(a=SERVICE, b=SERVICE.replace("model", "modle"))
+    assert [check(inventory, "-l", host)[0] for host in "ab"] == [0, 1]

@@ -116,7 +116,6 @@ def test_json_stays_json(opened, tmp_path):
     ("files", "cause"),
     [
         ({"group_vars/all.yml": GROUP}, "group_vars/all.yml, so b would change too"),
-        ({"host_vars/a.yml": GROUP, "host_vars/b.yml": "vllm_like: a"}, "b has vllm_like: a"),
         ({"host_vars/a.yml": "mine: {}\nvllm_services: '{{ mine }}'"}, "is a template"),
         ({"host_vars/a.yml": "vllm_services: &s {x: {model: m}}\ncopy: *s"}, "anchor"),
         ({"hosts.yml": "all:\n  hosts:\n    a: &a {vllm_services: {x: {model: m}}}\n    b: *a"}, "b would change"),

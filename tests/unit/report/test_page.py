@@ -48,7 +48,7 @@ def test_a_node_with_everything(fleet, text):
         "2 x RTX 3090 24 GiB",
         "org/model (111111111111)",
         "--tensor-parallel-size 2",
-        "ready just now , by status.yml",
+        "ready just now , by gpufleet.vllm.status",
         "driver was 580.95.05",
         "Fix: Move it to another slot.",
         "failed to start ValueError",
@@ -61,7 +61,9 @@ def test_a_node_with_everything(fleet, text):
 def test_what_was_never_looked_at_names_its_playbook(fleet, text):
     fleet.add("new", is_locked=False)
     page = text()
-    assert all(f"never checked Run playbooks/{name}.yml" in page for name in ("status", "drift", "doctor"))
+    assert all(
+        f"never checked Run ansible-playbook gpufleet.vllm.{name}" in page for name in ("status", "drift", "doctor")
+    )
     assert "site.yml has not completed here" in page
 
 

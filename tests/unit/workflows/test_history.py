@@ -294,6 +294,16 @@ def test_a_change_that_was_kept_although_it_failed_leaves_the_inventory_too(user
     assert (user.read(), user.fleet.nodes["a"].flag("seed"), user.is_settled()) == (fast, "200", True)
 
 
+def test_a_host_that_another_is_like_can_change_and_go_back(user):
+    user.add("b")
+    user.write("host_vars/b.yml", "vllm_like: a\n")
+    user.apply(CHAT)
+    user.write("host_vars/a.yml", seed(2, CHAT))
+    user.succeed("apply -l a")
+    assert "which b will follow at the next apply" in user.succeed("rollback chat")
+    assert (user.read(), user.fleet.did("start"), user.is_settled()) == (CHAT, ["a start chat"], True)
+
+
 def test_a_follower_can_lose_a_service_alone_and_get_it_back(user):
     user.add("b")
     user.write("host_vars/b.yml", "vllm_like: a\n")

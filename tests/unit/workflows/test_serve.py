@@ -230,9 +230,17 @@ def test_a_paste_gets_a_free_port_and_none_of_its_authors_secrets(user, tmp_path
 
 def test_one_of_a_pastes_launches_must_be_chosen(user, tmp_path):
     (tmp_path / "post.txt").write_text("vllm serve org/one --seed 1\nvllm serve org/two --seed 2\n")
-    assert "several launches: one, two" in user.type(f"{SERVE} {tmp_path}/post.txt")[1]
-    user.succeed(f"{SERVE} {tmp_path}/post.txt --name two")
+    assert "several launches: 1. one, 2. two" in user.type(f"{SERVE} {tmp_path}/post.txt")[1]
+    user.succeed(f"{SERVE} {tmp_path}/post.txt --launch 2")
     assert user.fleet.did("start") == ["a start two"]
+
+
+def test_a_pastes_cache_is_searched_for_the_weights(user, tmp_path, monkeypatch):
+    given = []
+    monkeypatch.setattr(playbook, "run", lambda name, arguments, hosts, variables, **_: given.append(variables) or 2)
+    (tmp_path / "post.txt").write_text("docker run -v /mnt/hf:/root/.cache/huggingface vllm/vllm-openai org/one")
+    user.type(f"serve --yes {tmp_path}/post.txt")
+    assert given == [{"vllm_hf_caches": ["/mnt/hf"]}]
 
 
 def test_try_says_what_it_may_stop_and_writes_nothing(user, monkeypatch):

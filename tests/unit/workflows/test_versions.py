@@ -179,11 +179,11 @@ def test_a_models_commit_is_edited_and_the_runtime_left(user, fleet, index, monk
     [
         ([50], "is slower", 2),
         ([85, 86], "is slower", 4),
-        ([75, 95, 75, 95], "is not known", 8),
+        ([75, 95, 75, 95], "could not be compared", 8),
         ("dies", "fails to start", 2),
         ("check", "fails a check", 2),
         ("worse", "answers worse", 2),
-        ("mute", "is not known", 2),
+        ("mute", "could not be compared", 2),
     ],
 )
 def test_a_worse_build_leaves_all_as_it_was(user, fleet, index, starts, fault, words, count):

@@ -85,7 +85,7 @@ class User:
 def user(fleet, capsys, monkeypatch):
     made = User(fleet, capsys)
 
-    def run_playbook(name, arguments, limit="", variables=None, output=None):
+    def run_playbook(name, arguments, limit="", variables=None, output=None, flags=()):
         run = made.play(name, list(filter(None, (limit or arguments.limit).split(","))), **(variables or {}))
         print(run.output)
         (output if output is not None else []).append(run.output)

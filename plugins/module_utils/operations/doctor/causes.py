@@ -96,7 +96,7 @@ CAUSES = {
     "generic-cpu": Cause(
         55,
         "The VM has a generic virtual CPU",
-        "Set its CPU type to host, as proxmox_vm does, and restart the VM.",
+        "Set its CPU type to host (on Proxmox: `qm set ID --cpu host`), then shut the VM down and start it.",
         "proxmox/qemu-server, src/PVE/QemuServer/CPUConfig.pm",
     ),
     "low-reserve": Cause(

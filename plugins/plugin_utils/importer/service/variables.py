@@ -49,7 +49,7 @@ def sort(
             found.kept[name] = value
         elif name.endswith(("_PATH", "PYTHONPATH")) and rest and is_known(rest):
             found.kept[name] = rest
-            notes.append(f"Changed: {name} is {rest}, without what the shell had in it before.")
+            notes.append(f"Changed: {name} does not keep what the shell had in it before.")
         elif in_container and value == unknown(name):
             passed_on.append(name)
         else:
