@@ -28,7 +28,7 @@ WAITING = {"start_switch", "await_switch", "await_tools", "wait", "settle", "com
 WAITING |= {"_provision", "serve_unit", "model", "image", "source_build"}
 INTERRUPTED = (
     "What was under way goes on by itself on the nodes: a switch ends with the new servers or restores the old ones. "
-    "gpufleet.vllm.status shows it, and the same command attaches to it again."
+    "`vllm-fleet status` shows it, and the same command attaches to it again."
 )
 
 

@@ -118,7 +118,7 @@ def test_a_trial_leaves_no_trace(desk):
 
 def test_a_rollback_lasts(desk):
     first = written(desk)
-    desk.type("serve ~/small --yes -- --seed 2")
+    desk.type("serve ~/small --yes -- --seed 2 --max-num-seqs 3")
     assert "seed 1 -> 2" in desk.type("history small")
     desk.type("rollback small")
     assert (written(desk), desk.type("apply").changed) == (first, 0)

@@ -108,6 +108,7 @@ def _of(node: Node, entry: Entry, seen: RunState, tried: Trial | None) -> Servic
         detail = "It is asleep."
     elif seen.condition == "starting":
         detail = files.read_foreign(revision.waiting) or phase(logs.of(node, name, RECENT_LINES))
+        detail = "" if detail == "ready" else detail  # from the start before, while this one has logged nothing
     return ServiceStatus(seen.condition, detail, revision.incidents, starts=starts.read(revision))
 
 

@@ -35,6 +35,13 @@ class TaskFailed(FleetError):
         self.result = result
 
 
+def about_sudo(message: str) -> str:
+    """Ansible's words for a missing or wrong password name no fix."""
+    if any(words in message for words in ("Missing sudo password", "a password is required", sudo_rs.NO_PASSWORD)):
+        return "Missing sudo password. Pass -K to be asked for it."
+    return "Incorrect sudo password." if "Duplicate become password prompt" in message else message
+
+
 class Action(ActionBase):
     _supports_check_mode = True
     CHECKS_VARIABLES = True
@@ -64,7 +71,7 @@ class Action(ActionBase):
             result = {"failed": True, "msg": f"{host.name} is unreachable: {error}"}
         except (FleetError, OSError) as error:
             details = error.result if isinstance(error, TaskFailed) else {}
-            result = {**details, "failed": True, "msg": f"{host.name}: {explain(error)}"}
+            result = {**details, "failed": True, "msg": f"{host.name}: {about_sudo(explain(error))}"}
         finally:
             STATES.post(host.name, host.states)
             if self._connection._shell.tmpdir:

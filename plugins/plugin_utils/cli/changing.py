@@ -50,5 +50,5 @@ def run_with(edit: Edit, nodes: Nodes, numbers: Mapping[str, int], run: Callable
         f"The edit stays in {edit.place}, since {moved} has switched, or may have. See `vllm-fleet history`. "
         "`vllm-fleet apply` brings all nodes to the inventory."
     )
-    print(stays if moved else f"No node has changed, so the edit of {edit.place} was taken back.", file=sys.stderr)
+    print(stays if moved else f"The change failed, so the edit of {edit.place} was taken back.", file=sys.stderr)
     return status

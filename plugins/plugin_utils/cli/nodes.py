@@ -11,7 +11,8 @@ from typing import TypeVar
 from ...module_utils.common.errors import FleetError
 from ...module_utils.common.humanize import listed
 from ...module_utils.schema.validator import choices_hint, errors_in, shown
-from ..actions import direct, sudo_rs
+from ..actions import direct
+from ..actions.action import about_sudo
 from ..actions.direct import Failure
 from ..config.uploads import inventory_folder
 from ..inventory.hosts import describe_host, plain_variables, serves
@@ -22,7 +23,6 @@ from . import passwords, progress
 from .options import open_inventory
 
 T = TypeVar("T")
-NO_PASSWORD = ("Missing sudo password", "sudo: a password is required", sudo_rs.NO_PASSWORD)
 
 
 class Nodes:
@@ -114,6 +114,4 @@ class Nodes:
 
 
 def explained(host: str, failure: Failure) -> str:
-    if any(words in failure.message for words in NO_PASSWORD):
-        return f"{host}: sudo needs a password. Pass -K to be asked for it."
-    return f"{host} is unreachable: {failure.message}" if failure.is_unreachable else f"{host}: {failure.message}"
+    return f"{host}{' is unreachable' * failure.is_unreachable}: {about_sudo(failure.message)}"

@@ -130,6 +130,6 @@ def _apply(arguments: argparse.Namespace, nodes: Nodes, host: str, tuned: Servic
         raise FleetError(f"Nothing was applied, since {tuned.name} has been edited while it was tuned.")
     entry = entries.overlaid(_entry(nodes, host, tuned.name), {"args": args})
     edit = editing.plan(nodes.inventory, host, {tuned.name: entry})
-    print(f"\nWrite that into {edit.place}, and apply it.")
+    print(f"\nWriting that into {edit.place}, and applying it.")
     number = nodes.call(host, lambda own: own.node.call(journal.read).current.number)
     return run_with(edit, nodes, {host: number}, lambda: playbook.run("site", arguments, host))

@@ -130,7 +130,7 @@ def _read_runtime(entry: DeferredValue, files: Uploads) -> tuple[Runtime, Servic
 
 def _look_up(entry: DeferredValue, known: dict[str, Any], variable: str) -> Any:
     if entry.value not in known:
-        advice = choices_hint(entry.value, known) or " Define it there."
+        advice = choices_hint(entry.value, known) or " Define it there, as in group_vars/all.yml."
         entry.at.error(f"{shown(entry.value) or 'This name'} is not in {variable}.{advice}")
     return known.get(entry.value)
 

@@ -5,6 +5,7 @@ YAML libraries that keep comments still rewrite indentation, quotes and line end
 
 from __future__ import annotations
 
+import enum
 import json
 import math
 import re
@@ -19,8 +20,16 @@ from ..config.snippets import TEMPLATE, PlainLoader, VaultReference, dump
 
 Keys = tuple[Any, ...]
 Changes = Mapping[Keys, Any]  # new values, by the keys that lead to each
-REMOVED: Any = object()
 BOM, ALIAS = "\ufeff", "alias"
+
+
+class _Absence(enum.Enum):
+    """A plain object would be another one after it has come from a step's process."""
+
+    REMOVED = enum.auto()
+
+
+REMOVED: Any = _Absence.REMOVED
 
 
 class NotEditable(FleetError):

@@ -13,8 +13,8 @@ from .host import Host
 UNDER_WAY = {
     "switch": ("switch", ""),
     "control": ("start or stop", ""),
-    "compare": ("comparison", "gpufleet.vllm.compare with -e vllm_compare_stop=true"),
-    "trial": ("trial", "gpufleet.vllm.try with -e vllm_try_stop=true"),
+    "compare": ("comparison", "ansible-playbook gpufleet.vllm.compare -e vllm_compare_stop=true"),
+    "trial": ("trial", "ansible-playbook gpufleet.vllm.try -e vllm_try_stop=true"),
 }
 
 

@@ -1,5 +1,6 @@
 """A user who types commands: on real inventory files, and with fake nodes."""
 
+import pickle
 import shlex
 from types import SimpleNamespace
 
@@ -102,7 +103,8 @@ def user(fleet, capsys, monkeypatch):
     def each(self, hosts, step, has_jobs=False):
         fleet.runs += 1
         monkeypatch.setattr(constants, "DEFAULT_LOCAL_TMP", str(fleet.runs_dir / str(fleet.runs)))
-        return {name: run_step(self.inventory, name, step) for name in hosts}
+        # A real step has a process of its own.
+        return {name: pickle.loads(pickle.dumps(run_step(self.inventory, name, step))) for name in hosts}
 
     monkeypatch.setattr(playbook, "run", run_playbook)
     monkeypatch.setattr(nodes.Nodes, "each", each)

@@ -30,7 +30,7 @@ EARLY = ("unknown-flag", "bad-flag-value", "port-in-use", "gpu-memory-in-use", "
 LONGEST_QUOTE = 600
 MOST_SOURCES = 64
 NOT_KNOWN = (
-    "Read these lines in their context; gpufleet.vllm.logs shows more. If a process died without an error message, the "
+    "Read these lines in their context; `vllm-fleet logs` shows more. If a process died without an error message, the "
     "node's `journalctl -k` may say why."
 )
 NO_MODULE = (

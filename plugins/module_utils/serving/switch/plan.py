@@ -77,11 +77,12 @@ def plan_switch(node: Node, request: SwitchRequest, current: State) -> SwitchPla
     starting = [name for name in staying if now[name].condition == "starting" and not now[name].phase]
     repairs = engine_ports.repairs(node, {name: request.services[name] for name in staying})
     repairs |= front.repairs(node, supervisor, current.started)
+    leaving = current.started.keys() - State(services=request.services).started.keys()
     return SwitchPlan(
         decided,
         starting,
         [name for name in staying if name not in starting],
-        {name: why for name, why in repairs.items() if name not in (*decided.start, *request.left_alone)},
+        {name: why for name, why in repairs.items() if name not in (*decided.start, *request.left_alone, *leaving)},
         request.services != current.services,
         request.rekey,
     )

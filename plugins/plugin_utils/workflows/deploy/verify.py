@@ -16,7 +16,7 @@ from ..artifacts import LeftAlone
 from ..host import Host
 from .state import Change
 
-LEFT_RUNNING = "It was left running. See gpufleet.vllm.logs; -e vllm_restart=NAME restarts it."
+LEFT_RUNNING = "It was left running. See `vllm-fleet logs NAME`; `vllm-fleet restart NAME` restarts it."
 
 
 def verify_services(host: Host, names: list[str] | None, quick: bool) -> serialize.Data:

@@ -30,7 +30,10 @@ def look(host: Host, service: str) -> Placement:
     if found.trial and found.trial.name != service:
         obstacle = f"A trial of {found.trial.name} is under way. End it first: vllm-fleet stop {found.trial.name}"
     elif "compare" in found.job_kinds:
-        obstacle = "A comparison is under way. End it first: gpufleet.vllm.compare with -e vllm_compare_stop=true"
+        obstacle = (
+            "A comparison, tuning or upgrade is under way. "
+            "End it first: ansible-playbook gpufleet.vllm.compare -e vllm_compare_stop=true"
+        )
     condition = found.services[service].condition if entry.started else "stopped"
     ranks = entry.launch.span.hosts if entry.launch.span else [host.name]
     return Placement(condition, ranks, "" if entry.launch.head else host.row(entry)["url"], obstacle)
