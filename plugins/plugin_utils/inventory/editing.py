@@ -90,15 +90,16 @@ class Edit:
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         """Inside, the inventory has been read again. After Ctrl-C the edit stays, since a node goes on by itself."""
-        if changed := [_shown(file.path) for file in self.files if user_files.read(file.path) != file.before]:
-            raise FleetError(f"{listed(changed)} has just been edited. Nothing was changed. Run the command again.")
-        try:
-            for file in self.files:
-                user_files.save(file.path, file.after)
-            self._read_back()
-        except BaseException:
-            self._undo()
-            raise
+        with user_files.locked(file.path for file in self.files):
+            if changed := [_shown(file.path) for file in self.files if user_files.read(file.path) != file.before]:
+                raise _overtaken(listed(changed))
+            try:
+                for file in self.files:
+                    user_files.save(file.path, file.after)
+                self._read_back()
+            except BaseException:
+                self._undo()
+                raise
         try:
             yield
         except KeyboardInterrupt:
@@ -139,6 +140,7 @@ def plan(inventory: Inventory, host: str, services: Services) -> Edit:
 def plan_hosts(inventory: Inventory, wanted: Mapping[str, Services], then: str = "run `vllm-fleet apply`") -> Edit:
     """A definition that hosts share is edited only if all of them are to get the same change."""
     expected: dict[str, Any] = {host: _read(inventory, host) for host in inventory.hosts}
+    known = {host: expected.get(host) for host in wanted}
     by_hand: list[str] = []
     for host, services in wanted.items():
         inventory.require(host)
@@ -163,7 +165,22 @@ def plan_hosts(inventory: Inventory, wanted: Mapping[str, Services], then: str =
             edit.files.append(FileEdit(path, before, after, path.exists(), list(dict.fromkeys(entries[path]))))
     except NotEditable as error:
         raise FleetError(f"{f'{_shown(path)}: ' if path else ''}{error} Nothing was changed. {edit.advice}") from None
+    if edit.files:
+        _require_current(inventory, known)
     return edit
+
+
+def _require_current(inventory: Inventory, known: Mapping[str, Any]) -> None:
+    """A command reads the inventory long before it reads the file that it edits."""
+    inventory.reload()
+    for host, services in known.items():
+        now = _read(inventory, host)
+        if not _agree(now, services) and _agree(now, _read(inventory, host)):  # a template may differ each time
+            raise _overtaken(f"The {SERVICES} of {host}")
+
+
+def _overtaken(what: str) -> FleetError:
+    return FleetError(f"{what} has just been edited. Nothing was changed. Run the command again.")
 
 
 def services_of(inventory: Inventory, host: str) -> dict[str, Any]:

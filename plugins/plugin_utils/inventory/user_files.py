@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ...module_utils.common import files
@@ -41,6 +43,17 @@ def read(path: Path) -> str:
         return path.read_bytes().decode() if path.exists() else ""
     except UnicodeDecodeError:
         raise NotEditable("The file is not UTF-8, which Ansible needs.") from None
+
+
+@contextlib.contextmanager
+def locked(paths: Iterable[Path]) -> Iterator[None]:
+    """Against other commands. It locks the folders, since saving replaces a file."""
+    with contextlib.ExitStack() as stack:
+        for folder in sorted({Path(os.path.realpath(path)).parent for path in paths}):
+            with contextlib.suppress(OSError):  # it is not there yet, or its file system has no locks
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def save(path: Path, text: str) -> None:

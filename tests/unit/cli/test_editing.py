@@ -1,13 +1,14 @@
 """A service's entry, edited in the user's own files."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import yaml
 from ansible.parsing.vault import VaultLib, VaultSecret
 from ansible_collections.gpufleet.vllm.plugins.module_utils.common.errors import FleetError
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.config.snippets import VaultReference
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory import editing, yaml_text
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory import editing, user_files, yaml_text
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.inventory.loader import Inventory
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -219,6 +220,37 @@ def test_an_edit_made_while_the_command_asks_is_not_overwritten(opened, tmp_path
     with pytest.raises(FleetError, match="just been edited"), edit.applied():
         pass
     assert contents(tmp_path)["host_vars/a.yml"] == GROUP
+
+
+@pytest.mark.parametrize("theirs", ["new", "another"])
+def test_an_edit_made_since_the_inventory_was_read_is_not_overwritten(opened, tmp_path, theirs):
+    inventory = opened({"host_vars/a.yml": GROUP})
+    editing.services_of(inventory, "a")
+    (tmp_path / "host_vars/a.yml").write_text(text := f"{GROUP}  {theirs}: {{model: org/theirs}}\n")
+    with pytest.raises(FleetError, match="just been edited"):
+        apply(inventory, new=NEW)
+    assert contents(tmp_path)["host_vars/a.yml"] == text
+
+
+def test_of_two_edits_at_the_same_moment_the_second_is_refused(opened, tmp_path, monkeypatch):
+    inventory = opened({"host_vars/a.yml": GROUP})
+    first, second = (editing.plan(inventory, "a", {name: NEW}) for name in ("first", "second"))
+    save, rivals = user_files.save, []
+
+    def make_second():
+        with second.applied():
+            pass
+
+    def save_slowly(path, text):
+        if text == first.files[0].after:
+            rivals.append(pool.submit(make_second))
+            wait(rivals, timeout=0.5)
+        save(path, text)
+
+    monkeypatch.setattr(user_files, "save", save_slowly)
+    with ThreadPoolExecutor() as pool, first.applied():
+        assert "just been edited" in str(rivals[0].exception())
+    assert contents(tmp_path)["host_vars/a.yml"] == first.files[0].after
 
 
 LEAVES = st.none() | st.booleans() | st.integers(0, 9) | st.text("a: #,'\né}", max_size=4)
