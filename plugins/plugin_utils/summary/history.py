@@ -12,6 +12,7 @@ from ...module_utils.operations.history import History, Lacking
 from ...module_utils.schema.spec import Secrets
 from ...module_utils.serving import staging
 from ...module_utils.serving.state.journal import Entry, State
+from ..config.on_demand import NEVER
 from ..lockfile import differences, lock
 
 
@@ -62,7 +63,7 @@ def _changes(name: str, before: State, state: State, is_oldest: bool) -> Iterato
         yield f"{name}: removed"
     elif old and not new:
         yield f"{name}: stopped"
-    elif old and new and (old.record, old.revision) != (new.record, new.revision):
+    elif old and new and (old.record, old.revision, _settings(old)) != (new.record, new.revision, _settings(new)):
         yield from [f"{name}: {line}" for line in _differences(old, new)] or [f"{name}: {_invisible(old, new)}"]
 
 
@@ -70,12 +71,19 @@ def _differences(old: Entry, new: Entry) -> Iterator[str]:
     for slot, pin in new.record.pins.items():
         if (had := old.record.pins.get(slot, pin)) != pin:
             yield f"{slot} {differences.moved(had, pin)}"
-    first, second = ({**entry.record.settings, "health": serialize.dump(entry.launch.health)} for entry in (old, new))
+    first, second = _settings(old), _settings(new)
     names = [[model["wanted"]["name"]] for entry in (old, new) if (model := entry.record.models.get("model"))]
     for key, was, now in serialize.differences(first, second):
         if key == "args.served-model-name" and [was, now] == names:  # it only follows the model
             continue
         yield f"{key.removeprefix('args.')} {shown(was)} -> {shown(now)}"
+
+
+def _settings(entry: Entry) -> dict[str, Any]:
+    """With those that only the node acts on."""
+    launch = entry.launch
+    times = {key: f"{time}s" if (time := getattr(launch, key)) else NEVER for key in ("idle", "max_wait")}
+    return {"state": entry.record.state, **entry.record.settings, "health": serialize.dump(launch.health), **times}
 
 
 def _invisible(old: Entry, new: Entry) -> str:

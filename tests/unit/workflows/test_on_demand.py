@@ -52,6 +52,14 @@ def test_a_rollback_takes_back_the_state_and_the_idle_time(user):
     assert user.is_settled()
 
 
+def test_history_names_a_change_of_state_or_of_idle(user):
+    on_demand = CHAT + "    state: on_demand\n"
+    user.apply(CHAT, on_demand, on_demand + "    idle: never\n")
+    output = user.succeed("history")
+    assert "chat: state started -> on_demand" in output
+    assert "chat: idle 1800s -> never" in output
+
+
 def test_a_locked_run_refuses_another_state(user):
     user.apply(CHAT)
     user.write("host_vars/a.yml", CHAT + "    state: on_demand\n")
