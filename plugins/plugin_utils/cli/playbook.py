@@ -16,6 +16,15 @@ from ...module_utils.common.errors import required
 from . import own_inventory, passwords, progress
 from .init import STARTER
 
+# As `python -m ansible`, which answers Ctrl-C with a traceback until its imports are done.
+ANSIBLE = """
+try:
+    import runpy
+    runpy.run_module("ansible", run_name="__main__", alter_sys=True)
+except KeyboardInterrupt:
+    raise SystemExit(130)
+"""
+
 
 def run(
     name: str,
@@ -31,7 +40,7 @@ def run(
     `output` gets a copy of the lines. After Ctrl-C it waits for Ansible to end, and raises KeyboardInterrupt.
     """
     sys.stdout.flush()
-    words = [sys.executable, "-m", "ansible", "playbook", f"gpufleet.vllm.{name}", *flags]
+    words = [sys.executable, "-c", ANSIBLE, "playbook", f"gpufleet.vllm.{name}", *flags]
     words += [f"--inventory={path}" for path in own_inventory.sources(arguments.inventory)]
     words += [f"--extra-vars={text}" for text in (*arguments.extra_vars, json.dumps(variables or {}))]
     words += [f"--vault-id={text}" for text in arguments.vault_id] + ["--verbose"] * arguments.verbose

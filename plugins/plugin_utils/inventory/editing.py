@@ -105,8 +105,8 @@ class Edit:
         except KeyboardInterrupt:
             if self.files:
                 print(
-                    f"\nThe edit stays in {self.place}, since a download or a switch goes on without this command. "
-                    "Run `vllm-fleet apply` to follow its progress.",
+                    f"\nThe edit stays in {self.place}, since a download or a switch may go on without this command. "
+                    "Run `vllm-fleet apply` to finish the change.",
                     file=sys.stderr,
                 )
             raise
