@@ -6,6 +6,7 @@ An entry is only the top layer, over its runtime, its profiles and vllm_like. So
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -100,7 +101,7 @@ class _Draft:
         for __ in range(MOST_PASSES):
             for keys in self._differing(target):
                 if keys[0] != "runtime" and keys in (left := self._differing(target)):
-                    self._choose(self._ways(keys, left[keys]), target)
+                    self._choose([*self._ways(keys, left[keys]), *self._as_json(keys, target)], target)
         if not self.secrets.api_keys and secrets.api_keys and all(map(auto_keys.MADE.fullmatch, secrets.api_keys)):
             self._take({("api_key",): AUTO})
         elif not secrets.api_keys and not is_loopback(target.launch.address.host) and self._new_errors():
@@ -202,6 +203,13 @@ class _Draft:
         """Leaving a key out is best. Only null takes away what a lower layer gives."""
         first, keys = self._respelt(keys) if keys[0] == "args" else ({}, keys)
         return [first | {keys: item} for item in (REMOVED, value)]
+
+    def _as_json(self, keys: Keys, target: Entry) -> Iterator[dict[Keys, Any]]:
+        """Only JSON text can give a flag a null."""
+        whole = value_at(target.record.settings, keys[:2])
+        if keys[0] == "args" and isinstance(whole, dict) and any(item is None for __, item in _leaves(whole, keys)):
+            first, flag = self._respelt(keys[:2])
+            yield first | {flag: json.dumps(whole)}
 
     def _respelt(self, keys: Keys) -> tuple[dict[Keys, Any], Keys]:
         """A flag may be in a command line or in JSON text, or have underscores or dots."""

@@ -55,12 +55,13 @@ def test_a_rollback_gives_the_file_back_as_it_was(user, later):
         (CHAT, CHAT.replace("      seed: 1  # lucky\n", "    profiles: [eager]\n")),
         (CHAT, CHAT[: CHAT.index("    args")] + "    args: --max-model-len 4096 --seed 2\n"),
         (CHAT + "      compilation-config: {mode: 3}\n", CHAT + """      compilation-config: '{"mode": 2}'\n"""),
+        (CHAT + """      hf-overrides: '{"a": null, "b": {"c": 1}}'\n""", CHAT),
         (CHAT.replace("old", "{wheel: vllm==0.12.0}"), CHAT),
         (CHAT + EMBED, "vllm_services:\n" + EMBED),
         (CHAT, CHAT + EMBED),
         (CHAT + "      host: 0.0.0.0\n", "vllm_services: {}\n"),
     ],
-    ids=["profile", "command line", "JSON", "unnamed runtime", "removed", "added", "none left"],
+    ids=["profile", "command line", "JSON", "null", "unnamed runtime", "removed", "added", "none left"],
 )
 def test_after_a_rollback_site_changes_nothing(user, first, later):
     user.apply(first)
