@@ -10,7 +10,8 @@ from tests.rig import hardware, standin, views
 from tests.rig.fleet import Fleet
 from tests.rig.scenario import Scenario
 
-CHANGED, UNCHANGED, STATUS = 4, 1.7, 1
+# The first is what sparkrun 0.4.2 takes for the same change on the second host.
+CHANGED, UNCHANGED, STATUS = 7, 1.7, 1
 # A Spark comes with NVIDIA's container toolkit.
 TOOLKIT = "ln -s /bin/true /usr/bin/nvidia-container-runtime-hook && systemctl restart docker"
 

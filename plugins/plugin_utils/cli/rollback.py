@@ -31,7 +31,8 @@ DETAILS = """
   vllm-fleet rollback --to 2 -l spark01   # a state from `history`
 
 It edits only the keys that changed. A service that was added gets `state: stopped`, and one that was removed is
-written anew, without its comments. If the inventory cannot be edited, it changes nothing and prints the edit.
+written anew, without its comments and `speed`. If the inventory cannot be edited, it changes nothing and prints the
+edit.
 
 API keys, secret variables, the driver and `vllm_gateway` do not go back, and neither does a model folder that you
 changed in place. Each node counts its own states, so --to takes several hosts only if the number is the same change
