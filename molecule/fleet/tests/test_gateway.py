@@ -243,7 +243,7 @@ def test_prometheus_scrapes_the_targets_and_promtool_passes_the_rules(own_fleet,
     host.put(written, folder)
     host.put(json.dumps(alert_cases.as_tests(f"{folder}/rules.yml")), "/srv/cases.yml")
     host.run("systemctl restart prometheus prometheus-node-exporter")
-    assert "6 rules found" in host.run("promtool check config /etc/prometheus/prometheus.yml").stdout
+    assert "8 rules found" in host.run("promtool check config /etc/prometheus/prometheus.yml").stdout
     assert "SUCCESS" in host.run("promtool test rules /srv/cases.yml").stdout
 
     def values(query):
