@@ -124,7 +124,7 @@ def test_no_other_route_reaches_a_server(ask):
     for path in others:
         for method in ("GET", "POST"):
             status, said = ask(method, f"{path}?model=echo", {"model": "echo"})
-            assert (status, "The gateway has only" in str(said)) == (404, True), path
+            assert (status, "The gateway supports only" in str(said)) == (404, True), path
     assert ask("DELETE", "/v1/responses/resp_1")[0] == 404
 
 

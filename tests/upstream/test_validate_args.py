@@ -51,7 +51,7 @@ WRONG = {
     f"{TOOLS} other --tool-parser-plugin tools.py": "other is unknown",
     f"{TOOLS} other --tool-parser-plugin outdated.py": "does not load: ModuleNotFoundError",
     "--reasoning-parser other --reasoning-parser-plugin absent.py": "does not load: FileNotFoundError",
-    "--chat-template broken.jinja": "no valid Jinja, in line 2",
+    "--chat-template broken.jinja": "not valid Jinja, in line 2",
     "--chat-template absent.jinja": "absent.jinja",
     "--max-model-length 4096": "--max-model-length",
     "--max-num-seqs many": "--max-num-seqs",
