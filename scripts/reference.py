@@ -85,7 +85,7 @@ def commands() -> Iterator[str]:
     def shared(command: argparse.ArgumentParser) -> list[argparse.Action]:
         return [action for group in command._action_groups if group.title == SHARED for action in group._group_actions]
 
-    parsers = next(action.choices for action in main._parser(["-h"])._actions if action.choices)
+    (parsers,) = (action.choices for action in main._parser(["-h"])._actions if action.choices)
     yield "# Commands"
     yield "`vllm-fleet COMMAND --help` prints the same. Commands that read an inventory or reach nodes also take:"
     yield table(["Option", "Meaning"], rows(shared(parsers["status"])))
@@ -148,7 +148,8 @@ def variables() -> Iterator[str]:
 
     rows: dict[str, list[list[str]]] = defaultdict(list, {title: [] for title in (SERVES, HOST_SETTINGS, ONE_RUN)})
     for name, by_role in sorted(options().items()):
-        rows[section(name, next(iter(by_role)))].append([f"`{name}`", meaning(by_role)])
+        first_role, *__ = by_role
+        rows[section(name, first_role)].append([f"`{name}`", meaning(by_role)])
     yield "# Variables"
     yield "Give the options for one run with `-e NAME=VALUE`, and separate several names with commas."
     for title, own in rows.items():
