@@ -18,6 +18,8 @@ FOR_DOWNLOADS = re.compile(
     r"(?i:(https?|no|all)_proxy)|HF_ENDPOINT|HF_HUB_(DISABLE_XET|\w+_TIMEOUT)|SSL_CERT_FILE"
     r"|PIP_((EXTRA_)?INDEX_URL|FIND_LINKS)|UV_(DEFAULT_)?INDEX"
 )
+# Passed on even if they are not set yet: people set them after a download has failed.
+USUAL = ("HF_TOKEN", "HF_ENDPOINT", "PIP_INDEX_URL", "SSL_CERT_FILE", "HTTPS_PROXY", "https_proxy", "no_proxy")
 ABOUT = "# sudo drops your shell's variables, so vllm_environment passes on those that downloads need."
 
 
@@ -46,7 +48,7 @@ def create() -> None:
     for template in (STARTER / "ansible.cfg", STARTER / f"site.yml{SUFFIX}"):
         if not (target := folder() / template.name.removesuffix(SUFFIX)).exists():
             files.write(target, template.read_text())
-    names = sorted({"HF_TOKEN", *filter(FOR_DOWNLOADS.fullmatch, os.environ)})
+    names = sorted({*USUAL, *filter(FOR_DOWNLOADS.fullmatch, os.environ)})
     environment = {name: VaultReference(f"{{{{ lookup('env', '{name}') or none }}}}") for name in names}
     machine = {"ansible_connection": "local", "vllm_environment": environment}
     files.write(hosts_file(), f"---\n{ABOUT}\n" + dump({"all": {"hosts": {this_host(): machine}}}))

@@ -19,7 +19,7 @@ from . import own_inventory
 def for_sudo(arguments: argparse.Namespace) -> str:
     """On the inventory for this machine it is asked for whenever sudo needs it, without -K."""
     is_own = own_inventory.sources(arguments.inventory) == [str(own_inventory.hosts_file())]
-    is_here = is_own and arguments.limit in ("", own_inventory.this_host())
+    is_here = is_own and arguments.limit in ("", "all", own_inventory.this_host())
     return _asked("sudo") if arguments.ask_become_pass or (is_here and own_inventory.sudo_needs_password()) else ""
 
 

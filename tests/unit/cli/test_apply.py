@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
-from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli import own_inventory
+from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli import own_inventory, passwords
 
 pytestmark = pytest.mark.programs
 
@@ -51,6 +52,29 @@ def test_this_machines_inventory_is_the_last_resort(command, tmp_path):
     assert "0 services" in command("check", ANSIBLE_INVENTORY="other.ini")[1]
     (tmp_path / "ansible.cfg").write_text("[defaults]\ninventory = other.ini")
     assert "0 services" in command("check")[1]
+
+
+def test_a_proxy_that_is_set_after_the_first_serve_reaches_the_downloads(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    for name in filter(own_inventory.FOR_DOWNLOADS.fullmatch, list(os.environ)):
+        monkeypatch.delenv(name)
+    own_inventory.create()
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:3128")
+    monkeypatch.setenv("ANSIBLE_CALLBACK_RESULT_FORMAT", "json")
+    show = ["all", "-i", own_inventory.hosts_file(), "-m", "debug", "-a", "var=vllm_environment"]
+    shown = subprocess.check_output([Path(sys.executable).with_name("ansible"), *show], text=True, input="")
+    assert '"https_proxy": "http://127.0.0.1:3128"' in shown
+    assert '"HF_ENDPOINT": null' in shown
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("", "typed"), ("all", "typed"), ("here", "typed"), ("gpu02", "")])
+def test_this_machines_password_is_asked_for_when_a_command_includes_it(tmp_path, monkeypatch, limit, expected):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setattr(own_inventory, "this_host", lambda: "here")
+    monkeypatch.setattr(own_inventory, "sudo_needs_password", lambda: True)
+    monkeypatch.setattr(passwords, "_asked", lambda purpose: "typed")
+    arguments = Namespace(inventory=[str(own_inventory.hosts_file())], limit=limit, ask_become_pass=False)
+    assert passwords.for_sudo(arguments) == expected
 
 
 def test_apply_runs_the_playbook_briefly_with_the_typed_password_of_the_vault(command):
