@@ -17,7 +17,7 @@ argument_specs:
         description: A host whose services and locked pins this one takes.
         type: str
       vllm_hardware:
-        description: The host's GPUs, as in "2x RTX 3090". Only `vllm-fleet check` reads it; a run sees the real ones.
+        description: The host's GPUs, as in "2x RTX 3090". Only `check` and `suggest` read it; a run sees the real ones.
         type: str
       vllm_update:
         description: The pins to move forward, as `NAME`, `NAME.runtime`, `NAME.model` or `all`.
