@@ -76,7 +76,8 @@ def repository(folder, part=""):
 def commit(folder):
     git = ("git", "-C", folder, "-c", "user.name=rig", "-c", "user.email=rig@example.invalid")
     machine.run(*git, "add", "-A")
-    machine.run(*git, "commit", "-q", "--allow-empty", "-m", "Move on")
+    # After a large commit, git would repack in the background, while the test copies the folder.
+    machine.run(*git, "-c", "gc.auto=0", "commit", "-q", "--allow-empty", "-m", "Move on")
     return machine.run(*git, "rev-parse", "HEAD").strip()
 
 

@@ -72,6 +72,17 @@ def test_a_ref_becomes_a_commit_and_its_tree(node, upstream, ref, content):
     assert text(unpacked(node, pin)) == content + "\n"
 
 
+def test_git_has_finished_repacking_the_mirror_before_it_is_cloned(node, upstream):
+    source, first = pinned(node, repo=upstream.as_uri(), ref="main")
+    tree.fetch(node, source, first)
+    mirror = tree.mirror(node, source)
+    git(mirror, "repack", "-d")
+    git(mirror, "config", "fetch.unpackLimit", "1")
+    git(mirror, "config", "gc.autoPackLimit", "1")  # by default, after 50 fetches
+    tree.fetch(node, source, commit(upstream, "third"))
+    assert len(list(mirror.glob("objects/pack/*.pack"))) == 1
+
+
 def test_a_short_commit_is_spelt_out(node, upstream):
     full = git(upstream, "rev-parse", "main~")
     assert tree.fetch(node, *pinned(node, repo=upstream.as_uri(), ref=full[:8])) == full

@@ -106,7 +106,8 @@ def _address(node: Node, source: Source) -> str:
 def _git(node: Node, folder: Path, *words: str) -> str:
     # Without a ceiling, `git apply` below someone's checkout would skip every file and report success.
     env = {**node.environment, "GIT_TERMINAL_PROMPT": "0", "GIT_CEILING_DIRECTORIES": str(folder.parent.resolve())}
-    return commands.run(["git", *words], env, folder, timeout=3600)
+    # A repack in the background would delete the mirror's files while a clone copies them.
+    return commands.run(["git", "-c", "gc.autoDetach=false", *words], env, folder, timeout=3600)
 
 
 def _fetch_commit(node: Node, source: Source, commit: str) -> str:
