@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -65,6 +66,14 @@ def node_address(plain: Mapping[str, Any], at: KeyPath) -> str:
     given = plain.get("vllm_address")
     own = (at / "vllm_address").text(given.strip("[]") if isinstance(given, str) else given, ADDRESS)
     return own or str(plain.get("ansible_host") or at.host)
+
+
+def resolved(name: str) -> str:
+    """Its IPv4 address. An alias of SSH's has none."""
+    try:
+        return socket.gethostbyname(name)
+    except (OSError, UnicodeError):
+        return ""
 
 
 def of_host(host: str, address: str, host_config: HostConfig) -> list[Endpoint]:

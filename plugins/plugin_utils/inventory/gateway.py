@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import ipaddress
 import itertools
 from collections.abc import Callable, Iterable, Mapping
@@ -83,12 +82,20 @@ def _require_known(excluded: list[str], hosts: list[str], describe: Describe, at
 
 
 def _require_private(address: str, at: KeyPath) -> None:
-    with contextlib.suppress(ValueError):  # a name
-        if ipaddress.ip_address(address).is_global:
-            at.error(
-                f"would receive its key over plain HTTP at {address}, a public address. Give it tls, or a host on a "
-                "private network. Behind a firewall or a proxy that does TLS, say host: 0.0.0.0."
-            )
+    if _is_public(address):
+        at.error(
+            f"would receive its key over plain HTTP at {address}, a public address. Give it tls, or a host on a "
+            "private network. Behind a firewall or a proxy that does TLS, say host: 0.0.0.0."
+        )
+
+
+def _is_public(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_global
+    except ValueError:
+        # Only the local network knows other names, and asking it for a machine that is off takes seconds.
+        is_domain = "." in address and not address.endswith(".local")
+        return is_domain and bool(found := endpoints.resolved(address)) and _is_public(found)
 
 
 def _routes(found: list[tuple[Endpoint, Secrets]], at: KeyPath) -> list[Route]:

@@ -1,5 +1,6 @@
 """From an inventory to a gateway's routes, and how they follow a change."""
 
+import socket
 from collections import ChainMap
 from dataclasses import replace
 from types import SimpleNamespace
@@ -176,9 +177,20 @@ def test_a_new_server_without_a_key_has_no_route_until_it_is_verified(add):
         ("8.8.8.8", {"host": "0.0.0.0"}, 0),
         ("192.168.1.5", {}, 0),
         ("100.100.1.5", {}, 0),
+        ("rented.example", {}, 1),
+        ("rented.example", {"host": "0.0.0.0"}, 0),
+        ("home.example", {}, 0),
+        ("unknown.example", {}, 0),
+        ("spark01.local", {}, 0),
     ],
 )
-def test_plain_http_at_a_public_address_has_to_be_asked_for(cli, inventory, address, settings, status):  # noqa: F811
+def test_plain_http_at_a_public_address_has_to_be_asked_for(cli, inventory, monkeypatch, address, settings, status):  # noqa: F811
+    def look_up(name):
+        if name == "unknown.example":
+            raise socket.gaierror
+        return {"rented.example": "8.8.8.8", "home.example": "192.168.1.5"}[name]
+
+    monkeypatch.setattr(socket, "gethostbyname", look_up)
     hosts = {"gw": {"vllm_address": address, "vllm_gateway": {**GATEWAY, **settings}}}
     found, out, err = cli("check", inventory(hosts), "--offline")
     assert (found, "over plain HTTP at" in out + err) == (status, bool(status))

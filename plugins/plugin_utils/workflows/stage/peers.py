@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import socket
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from ....module_utils.schema.spec import Settings
 from ....module_utils.transfer import export_server, steps
 from ....module_utils.transfer.peer_client import PeerAddress
 from ... import shared
+from ...inventory import endpoints
 from ...planning.peers import peer_settings
 from ...planning.peers.copy_schedule import CopySchedule, HostArtifacts, NeededArtifact
 from ...planning.peers.needs import Need, title
@@ -204,7 +204,4 @@ def _takes(item: NeededArtifact) -> bool:
 
 
 def _address(host: Host, peer: str) -> str:
-    try:
-        return socket.gethostbyname(str(host.lookup(peer).get("ansible_host", peer)))
-    except (OSError, UnicodeError):  # an alias of SSH's
-        return ""
+    return endpoints.resolved(str(host.lookup(peer).get("ansible_host", peer)))
