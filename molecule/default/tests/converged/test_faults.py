@@ -219,6 +219,30 @@ def test_a_missing_model_is_one_clear_error(host, services, converge, model):
 
 
 @pytest.mark.slow
+def test_a_users_own_unit_comes_back_after_a_failure_and_is_disabled_after_a_success(host, services, converge):
+    def own(words):
+        return host.run(f"XDG_RUNTIME_DIR=/run/user/{uid} systemctl --user {words}", user=hosts.USER).stdout
+
+    uid = host.run(f"id -u {hosts.USER}").stdout.strip()
+    # The host has no pam_systemd, which would set it.
+    host.put("[Service]\nEnvironment=XDG_RUNTIME_DIR=/run/user/%i\n", "/etc/systemd/system/user@.service.d/rig.conf")
+    unit = "[Service]\nExecStart=python3 -m http.server 8003\nRestart=always\n[Install]\nWantedBy=default.target\n"
+    host.put(unit, "/etc/systemd/user/mine.service")
+    host.run(f"systemctl daemon-reload && systemctl start user@{uid}")
+    own("enable --now mine")
+    machine.wait_until(lambda: views.request(host, 8003, "/")[0] == 200, "the user's server is not up.")
+
+    services["back"] |= {"model": "acme/huge", "args": {"port": 8003}}
+    assert f"Started the unit mine.service of user {uid} again" in converge(fails=True, vllm_replace="mine")
+    assert own("show mine -P ActiveState -P UnitFileState").split() == ["active", "enabled"]
+
+    services["back"]["model"] = "acme/small"
+    converge(vllm_replace="mine")
+    assert views.served(host, 8003)["id"] == "acme/small"
+    assert own("show mine -P ActiveState -P UnitFileState").split() == ["inactive", "disabled"]
+
+
+@pytest.mark.slow
 def test_a_busy_port_is_one_clear_error_and_consent_replaces_its_holder(host, hub, services, converge):
     by_hand = "setsid python3 -m http.server 8002 --bind 127.0.0.1 >>/tmp/by-hand.log 2>&1 &"
     host.run(by_hand, user=hosts.USER)

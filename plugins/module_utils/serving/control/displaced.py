@@ -16,6 +16,7 @@ from ..supervisors import systemd
 from .unmanaged import Command, Container, Unit, UnmanagedServer
 
 BOOT_UNIT = "gpufleet-bring-back.service"  # not vllm-fleet-*, which are the servers
+OWN_START = "If a cron job, a script or a unit of yours starts it at boot, remove that."
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ def retire(node: Node) -> list[str]:
     for path, stored in _stored(node):
         try:
             stored.other.retire()
-            notes.append(f"Stopped {stored.other.label}, which will not start at boot.")
+            ending = ", which will not start at boot." if stored.unit else f". {OWN_START}"
+            notes.append(f"Stopped {stored.other.label}{ending}")
         except Exception as error:  # the new state is committed, and has to be reported
             notes.append(f"Stopped {stored.other.label}, but it may start again at boot: {explain_any(error)}")
         _forget(node, path)

@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from ...common import commands, files
+from ...common import files
 from ...system import device_access, docker, processes
 from ...system.layout import can_use_systemd
 from ..state.units import STOP_GRACE
 from ..supervisors import systemd
 
 CONTAINER_ID = re.compile(r"docker[-/]([0-9a-f]{64})")
-SERVICE = re.compile(r"/system\.slice/(?:[^/\n]+\.slice/)*([^/\n]+\.service)$", re.MULTILINE)
+SERVICE = re.compile(r"(?m)/(?:system\.slice|user@(\d+)\.service)/(?:[^/\n]+\.slice/)*([^/\n]+\.service)$")
 WRAPPERS = ("sh", "bash", "dash", "env", "uv", "sudo", "nohup", "tee")
 VLLM = re.compile(r"(^|/)vllm$|^vllm\.entrypoints\.|^VLLM::")
 
@@ -50,34 +50,35 @@ class UnmanagedServer(Protocol):
 class Unit:
     name: str
     transient: Command | None = None  # systemd forgets a unit of systemd-run's once it stops
+    uid: int | None = None  # for one of `systemctl --user`
 
     @property
     def label(self) -> str:
-        return f"the unit {self.name}"
+        return f"the unit {self.name}" + ("" if self.uid is None else f" of user {self.uid}")
 
     @property
     def names(self) -> list[str]:
         return [self.name, self.name.removesuffix(".service")]
 
     def is_running(self) -> bool:
-        return systemd.is_running(self.name)
+        return systemd.is_running(self.name, self.uid)
 
     def preserve(self) -> None:
         """A unit is made to be stopped and started."""
 
     def stop(self) -> None:
-        systemd.stop(self.name)
+        systemd.stop(self.name, self.uid)
 
     def bring_back(self) -> None:
         if self.transient:
             self.transient.bring_back()
         else:
-            commands.run(["systemctl", "start", "--no-block", self.name])
+            systemd.systemctl("start", "--no-block", self.name, uid=self.uid)
 
     def retire(self) -> None:
         if not self.transient:
             device_access.protect()  # disabling reloads
-            commands.run(["systemctl", "disable", self.name])
+            systemd.systemctl("disable", self.name, uid=self.uid)
 
 
 @dataclass(frozen=True)
@@ -215,7 +216,7 @@ class Command:
         subprocess.Popen(command, env=self.env, cwd=self.folder, start_new_session=True, **identity, **quiet)
 
     def retire(self) -> None:
-        """Nothing starts it at boot."""
+        """Whether anything starts it at boot is not known."""
 
 
 def server_arguments(argv: list[str]) -> list[str] | None:
@@ -281,9 +282,12 @@ def _unit(chain: list[int]) -> Unit | None:
     match = SERVICE.search(processes.text(chain[0], "cgroup"))
     if not match or not can_use_systemd():
         return None
-    shown = systemd.show([match[1]], "MainPID", "Transient")[0]
+    name, uid = match[2], int(match[1]) if match[1] else None
+    if not systemd.is_running(name, uid):  # as when it is a unit inside a container
+        return None
+    shown = systemd.show([name], "MainPID", "Transient", uid=uid)[0]
     main = int(shown["MainPID"])
     between = chain[1 : chain.index(main) + 1] if main in chain else None
     if between is None or any(Path(next(iter(processes.argv(pid)), "")).name not in WRAPPERS for pid in between):
         return None
-    return Unit(match[1], Command.of(main) if shown["Transient"] == "yes" else None)
+    return Unit(name, Command.of(main) if shown["Transient"] == "yes" else None, uid)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import pwd
 import shlex
 import time
 from pathlib import Path
@@ -25,6 +26,7 @@ AT_BOOT = KEPT / "multi-user.target.wants"
 # The one folder for units that outranks /etc, is empty after a boot, and is not cleared by a reload.
 CANDIDATES = Path("/run/systemd/system.control")
 OWN_STOPS = Path("/run/vllm-fleet-stopped")  # by service, the time of our last stop, which tells it from one by hand
+USERS = Path("/run/user")
 LONGEST_START = 3600
 ROOM_FOR_UNITS = 1_000_000
 STOPPED_AT = "InactiveEnterTimestampMonotonic"  # 0 until it first stops after a boot
@@ -32,24 +34,34 @@ STARTED_AT = "ActiveEnterTimestampMonotonic"
 WORDS = {"active": "running", "deactivating": "stopping", "activating": "retried"}
 
 
-def show(units: list[str], *properties: str) -> list[dict[str, str]]:
-    listing = commands.run(["systemctl", "show", "--property", ",".join(properties), "--", *units]) if units else ""
+def systemctl(*words: str, uid: int | None = None) -> str:
+    """With a uid, for that user's own units."""
+    if uid is None:
+        return commands.run(["systemctl", *words])
+    as_user = ["setpriv", f"--reuid={uid}", f"--regid={pwd.getpwuid(uid).pw_gid}", "--clear-groups", "--reset-env"]
+    return commands.run([*as_user, "env", f"XDG_RUNTIME_DIR={USERS / str(uid)}", "systemctl", "--user", *words])
+
+
+def show(units: list[str], *properties: str, uid: int | None = None) -> list[dict[str, str]]:
+    listing = systemctl("show", "--property", ",".join(properties), "--", *units, uid=uid) if units else ""
     blocks = listing.strip().split("\n\n") if listing else []
     return [dict(line.split("=", 1) for line in block.splitlines()) for block in blocks]
 
 
-def is_running(unit: str) -> bool:
-    return show([unit], "ActiveState")[0]["ActiveState"] not in ("inactive", "failed")
+def is_running(unit: str, uid: int | None = None) -> bool:
+    if uid is not None and not (USERS / f"{uid}/systemd/private").exists():  # the user has logged out
+        return False
+    return show([unit], "ActiveState", uid=uid)[0]["ActiveState"] not in ("inactive", "failed")
 
 
-def stop(unit: str) -> None:
-    if is_running(unit):
-        commands.run(["systemctl", "stop", unit])
+def stop(unit: str, uid: int | None = None) -> None:
+    if is_running(unit, uid):
+        systemctl("stop", unit, uid=uid)
 
 
 def reload() -> None:
     device_access.protect()
-    commands.run(["systemctl", "daemon-reload"])
+    systemctl("daemon-reload")
 
 
 def install(unit: str, text: str) -> None:
@@ -88,7 +100,7 @@ class Systemd:
         reload()
         _forget_failures(unit)
         retries.forget(self.layout.revision(entry.launch.name, entry.revision))
-        commands.run(["systemctl", "start", unit])
+        systemctl("start", unit)
 
     def stop(self, name: str) -> None:
         unit = _unit(name)
@@ -206,7 +218,7 @@ def _message(value: str | list[int] | None) -> str:
 
 def _forget_failures(unit: str) -> None:
     with contextlib.suppress(commands.CommandError):  # it fails for a unit that is not loaded
-        commands.run(["systemctl", "reset-failed", unit])
+        systemctl("reset-failed", unit)
 
 
 def _unit(name: str) -> str:
@@ -251,11 +263,11 @@ def apply_socket(socket: RootSocket, layout: Layout, wanted: bool) -> None:
     units, listener = socket_texts(socket, layout, wanted), f"{socket.unit}.socket"
     is_edited = wanted and any(files.read(path) not in ("", text) for path, text in units.items())
     if not wanted and (KEPT / listener).exists():
-        commands.run(["systemctl", "disable", "--now", "--no-reload", listener])
+        systemctl("disable", "--now", "--no-reload", listener)
     for path, text in units.items():
         files.write_or_remove(path, text)
     if is_edited:
         reload()
     if wanted:
-        commands.run(["systemctl", "enable", "--no-reload", listener])
-        commands.run(["systemctl", "restart", listener])
+        systemctl("enable", "--no-reload", listener)
+        systemctl("restart", listener)
