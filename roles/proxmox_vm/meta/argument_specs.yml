@@ -6,9 +6,10 @@ argument_specs:
       - It uses `qm` and `pvesh` over SSH, on Proxmox VE 8 or 9. A new VM has q35, OVMF without Secure Boot keys, the
         host's CPU, no ballooning, a 64-bit PCI window of twice its GPUs' BARs, a serial console and the tag
         `vllm-fleet`, and starts with the hypervisor.
-      - An existing VM keeps whatever you do not name, and its SSH host keys. A larger disk grows at once. A smaller
-        disk, SeaBIOS, i440fx and Secure Boot keys are left, with a warning. Other changes need a restart, which is a
-        shutdown of up to five minutes. If the VM does not start afterwards, it gets its old settings back.
+      - An existing VM gets the host's CPU and no ballooning too, and is started if it is off. It keeps its SSH host
+        keys, and other settings that you do not name. A larger disk grows at once. A smaller disk, SeaBIOS, i440fx and
+        Secure Boot keys are left, with a warning. Other changes need a restart, which is a shutdown of up to five
+        minutes. If the VM does not start afterwards, it gets its old settings back.
       - A disk must leave the storage 8 GiB, with the disks of all VMs tagged `vllm-fleet` counted as full. The memory
         must leave the hypervisor 2 GiB beside the guests that run or start at boot.
       - It refuses an id that has another name or is on another node, a template, a locked VM, a GPU that another
