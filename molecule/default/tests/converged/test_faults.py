@@ -237,7 +237,7 @@ def test_a_users_own_unit_comes_back_after_a_failure_and_is_disabled_after_a_suc
     assert own("show mine -P ActiveState -P UnitFileState").split() == ["active", "enabled"]
 
     services["back"]["model"] = "acme/small"
-    converge(vllm_replace="mine")
+    assert "which will not start at boot" in converge(vllm_replace="mine")
     assert views.served(host, 8003)["id"] == "acme/small"
     assert own("show mine -P ActiveState -P UnitFileState").split() == ["inactive", "disabled"]
 

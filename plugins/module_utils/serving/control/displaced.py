@@ -71,8 +71,7 @@ def retire(node: Node) -> list[str]:
     notes = []
     for path, stored in _stored(node):
         try:
-            stored.other.retire()
-            ending = ", which will not start at boot." if stored.unit else f". {OWN_START}"
+            ending = ", which will not start at boot." if stored.other.retire() else f". {OWN_START}"
             notes.append(f"Stopped {stored.other.label}{ending}")
         except Exception as error:  # the new state is committed, and has to be reported
             notes.append(f"Stopped {stored.other.label}, but it may start again at boot: {explain_any(error)}")

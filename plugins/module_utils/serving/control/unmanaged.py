@@ -42,8 +42,8 @@ class UnmanagedServer(Protocol):
 
     def bring_back(self) -> None: ...
 
-    def retire(self) -> None:
-        """Keep it from returning at the next boot."""
+    def retire(self) -> bool:
+        """Keep it from returning at the next boot. False if something unknown, such as a script, may start it."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,11 @@ class Unit:
         else:
             systemd.systemctl("start", "--no-block", self.name, uid=self.uid)
 
-    def retire(self) -> None:
+    def retire(self) -> bool:
         if not self.transient:
             device_access.protect()  # disabling reloads
             systemd.systemctl("disable", self.name, uid=self.uid)
+        return not self.transient
 
 
 @dataclass(frozen=True)
@@ -130,13 +131,14 @@ class Container:
             made = docker.call("POST", f"/containers/{name}/exec", request)
             docker.call("POST", f"/exec/{made['Id']}/start", {"Detach": True})
 
-    def retire(self) -> None:
+    def retire(self) -> bool:
         # Docker's own start revives both after a `docker stop`: the second unless its status was 0.
         if self.details["HostConfig"]["RestartPolicy"]["Name"] in ("always", "on-failure"):
             policy = {"RestartPolicy": {"Name": "unless-stopped"}}
             docker.call("POST", f"/containers/{self.details['Id']}/update", policy)
         if docker.inspect("containers", self._copy) and not docker.inspect("containers", self.names[0]):
             docker.call("POST", f"/containers/{self._copy}/rename", name=self.names[0])
+        return False
 
     @property
     def _copy(self) -> str:
@@ -215,8 +217,8 @@ class Command:
         # pylint: disable-next=ansible-bad-function  # run_command needs a module, and waits for the end
         subprocess.Popen(command, env=self.env, cwd=self.folder, start_new_session=True, **identity, **quiet)
 
-    def retire(self) -> None:
-        """Whether anything starts it at boot is not known."""
+    def retire(self) -> bool:
+        return False
 
 
 def server_arguments(argv: list[str]) -> list[str] | None:
