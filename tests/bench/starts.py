@@ -1,25 +1,31 @@
 """Whether real vLLM starts as fast under the collection as by hand, with warm caches and with cold ones."""
 
+import contextlib
 import json
 import os
 import shlex
 import statistics
 
 from tests.bench import serving, setup
+from tests.bench.serving import BY_HAND, OURS, PORTS
 from tests.rig import hosts, machine, real_vllm, views
 
-WARM_PAIRS = 3
-# Runs on the host: a command, and then the wait for its port.
+COLD_PAIRS, WARM_ROUNDS = 3, 6
+UNIT = "vllm-fleet-real"
+# Runs on the host: a command for each port, all at once, and then the wait for those ports.
 STOPWATCH = """
-import subprocess, sys, time, urllib.request
-began = time.monotonic()
-print(subprocess.Popen(sys.argv[2:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True).pid)
+import contextlib, json, subprocess, sys, time, urllib.request
+quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
+began, seconds = time.monotonic(), {}
+pids = {port: subprocess.Popen(words, cwd="/tmp", **quiet).pid for port, words in json.loads(sys.argv[1]).items()}
 while time.monotonic() - began < 600:
-    try:
-        urllib.request.urlopen(f"http://127.0.0.1:{sys.argv[1]}/health")
-        sys.exit(print(time.monotonic() - began))
-    except OSError:
-        time.sleep(0.05)
+    for port in pids.keys() - seconds.keys():
+        with contextlib.suppress(OSError):
+            urllib.request.urlopen(f"http://127.0.0.1:{port}/health")
+            seconds[port] = time.monotonic() - began
+    if seconds.keys() == pids.keys():
+        sys.exit(print(json.dumps([[pids[port], seconds[port]] for port in pids])))
+    time.sleep(0.05)
 sys.exit("It never became ready.")
 """
 # Takes these folders' files out of the page cache, as a boot does.
@@ -45,33 +51,62 @@ def _measure(vllm, host, fleet):
     fleet.add(host, vllm_environment=hosts.node_environment(), vllm_services={"real": service})
     fleet.run("site")
     user, by_hand = serving.command_by_hand(host)
-    host.run("systemctl stop vllm-fleet-real")
+    uid, gid = user.split(":")
+    commands = {
+        OURS: ["systemctl", "start", UNIT],
+        BY_HAND: ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", *shlex.split(by_hand)],
+    }
+    host.run(f"systemctl stop {UNIT}")
+    yield from _cold(host, commands)
+    yield from _warm(host, commands)
 
-    own_cpu = []
 
-    def start(side, is_cold):
-        if is_cold:
+def _cold(host, commands):
+    times = {side: [] for side in commands}
+    for turn in range(COLD_PAIRS):
+        for side in _in_turn(commands, turn):
             host.run(f"find {views.HOME}/caches/real/*/home -mindepth 1 -delete")
             host.run(shlex.join(["python3", "-c", EVICT, real_vllm.PREFIX, real_vllm.MODEL]))
-        watch = shlex.join(["python3", "-c", STOPWATCH, str(serving.PORTS[side])])
-        if side == serving.OURS:
-            seconds = host.run(f"{watch} systemctl start vllm-fleet-real").stdout.split()[1]
-            ticks = host.run(f"cut -d' ' -f14,15 /proc/{views.main_pid(host, 'real')}/stat").stdout.split()
-            own_cpu.append(sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"))
-            host.run("sleep 1; systemctl stop vllm-fleet-real")  # after it has recorded the start
-        else:
-            pid, seconds = host.run(f"cd /tmp; {watch} {by_hand}", user=user).stdout.split()
-            host.run(f"kill -s KILL -- -{pid}")
-        machine.wait_until(lambda: host.run("pgrep -f '[V]LLM::'", check=False).rc, "The server does not stop.")
-        return float(seconds)
+            with _started(host, {side: commands[side]}) as seconds:
+                times[side].append(seconds[side])
+    figures = " / ".join(", ".join(f"{seconds:.1f}" for seconds in own) + " s" for own in times.values())
+    ratio = statistics.median(times[OURS]) / statistics.median(times[BY_HAND])
+    yield f"a cold start, by the collection / by hand ({figures})", ratio, 1.1
 
-    sides = (serving.OURS, serving.BY_HAND)
-    for name, is_cold, count in (("cold", True, 1), ("warm", False, WARM_PAIRS)):
-        pairs = [{side: start(side, is_cold) for side in sides[:: -1 if turn % 2 else 1]} for turn in range(count)]
-        ours, theirs = ([pair[side] for pair in pairs] for side in sides)
-        figures = " / ".join(", ".join(f"{seconds:.1f}" for seconds in own) + " s" for own in (ours, theirs))
-        phases = json.loads(host.run(f"cat {views.HOME}/services/real/*/run/starts.json").stdout)[-1]["seconds"]
-        ratio = statistics.median(ours) / statistics.median(theirs)
-        # One cold pair shows only a large cost.
-        yield f"a {name} start, by the collection / by hand ({figures}; {phases})", ratio, 1.1 if is_cold else 1.02
-    yield "seconds of CPU time that the launcher takes in a start", statistics.median(own_cpu), 1
+
+def _warm(host, commands):
+    with _started(host, {OURS: commands[OURS]}) as seconds:
+        ticks = host.run(f"cut -d' ' -f14,15 /proc/{views.main_pid(host, 'real')}/stat").stdout.split()
+    phases = json.loads(host.run(f"cat {views.HOME}/services/real/*/run/starts.json").stdout)[-1]["seconds"]
+    own_cpu = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    yield f"seconds of CPU time that the launcher takes in a warm start ({seconds[OURS]:.1f} s; {phases})", own_cpu, 1
+
+    # A core's speed drifts by far more than the limit, so both start at once on one core, which drifts for both.
+    core = max(os.sched_getaffinity(0))
+    host.put(f"[Service]\nCPUAffinity={core}\n", f"/run/systemd/system/{UNIT}.service.d/core.conf")
+    host.run("systemctl daemon-reload")
+    commands = commands | {BY_HAND: ["taskset", "-c", str(core), *commands[BY_HAND]]}
+    ratios = []
+    for turn in range(WARM_ROUNDS):
+        with _started(host, _in_turn(commands, turn)) as seconds:
+            shared = min(seconds.values()) / 2  # each has half the core until one is ready, and the other then all
+            ratios.append((seconds[OURS] - shared) / (seconds[BY_HAND] - shared))
+    figures = ", ".join(f"{ratio:.3f}" for ratio in ratios)
+    yield f"a warm start, by the collection / by hand ({figures})", statistics.mean(ratios), 1.02
+
+
+def _in_turn(commands, turn):
+    return dict(list(commands.items())[:: -1 if turn % 2 else 1])
+
+
+@contextlib.contextmanager
+def _started(host, commands):
+    """Each side's seconds until it is ready."""
+    by_port = json.dumps({PORTS[side]: words for side, words in commands.items()})
+    measured = json.loads(host.run(shlex.join(["python3", "-c", STOPWATCH, by_port])).stdout)
+    pids, seconds = (dict(zip(commands, column, strict=True)) for column in zip(*measured, strict=True))
+    yield seconds
+    if BY_HAND in pids:
+        host.run(f"kill -s KILL -- -{pids[BY_HAND]}")
+    host.run(f"sleep 1; systemctl stop {UNIT}")  # after it has recorded the start
+    machine.wait_until(lambda: host.run("pgrep -f '[V]LLM::'", check=False).rc, "The server does not stop.")
