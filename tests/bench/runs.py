@@ -12,6 +12,7 @@ from tests.rig.scenario import Scenario
 
 # The first is what sparkrun 0.4.2 takes for the same change on the second host.
 CHANGED, UNCHANGED, STATUS = 7, 1.7, 1
+CHANGES, ROUNDS = 9, 21  # medians of five differ by more than the distance to the limits
 # A Spark comes with NVIDIA's container toolkit.
 TOOLKIT = "ln -s /bin/true /usr/bin/nvidia-container-runtime-hook && systemctl restart docker"
 
@@ -52,18 +53,16 @@ def _rows(case, fleet, host, runtime, ping):
 
     serve(2048)
     assert fleet.run("site").changed == 0
-    rounds = [
-        (serve(1024 + number), node.seconds(fleet, "site"), node.seconds(fleet, ping)) for number in range(node.ROUNDS)
-    ]
-    changed, unchanged, pinged = (statistics.median(times) for times in zip(*rounds, strict=True))
+    rounds = [(serve(1024 + number), node.seconds(fleet, ping)) for number in range(CHANGES)]
+    changed, pinged = (statistics.median(times) for times in zip(*rounds, strict=True))
     yield (
         f"a run that changes one flag / one ping ({case}; {changed:.1f} s / {pinged:.1f} s)",
         changed / pinged,
         CHANGED,
     )
-    rounds = [(_status_seconds(fleet), node.seconds(fleet, ping)) for _ in range(node.ROUNDS)]
-    asked, pinged_again = (statistics.median(times) for times in zip(*rounds, strict=True))
-    yield f"vllm-fleet status / one ping ({case}; {asked:.1f} s / {pinged_again:.1f} s)", asked / pinged_again, STATUS
+    rounds = [(_status_seconds(fleet), node.seconds(fleet, "site"), node.seconds(fleet, ping)) for _ in range(ROUNDS)]
+    asked, unchanged, pinged = (statistics.median(times) for times in zip(*rounds, strict=True))
+    yield f"vllm-fleet status / one ping ({case}; {asked:.1f} s / {pinged:.1f} s)", asked / pinged, STATUS
     yield f"unchanged run / one ping ({case}; {unchanged:.1f} s / {pinged:.1f} s)", unchanged / pinged, UNCHANGED
 
 

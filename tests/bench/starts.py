@@ -8,7 +8,7 @@ import statistics
 
 from tests.bench import serving, setup
 from tests.bench.serving import BY_HAND, OURS, PORTS
-from tests.rig import hosts, machine, real_vllm, views
+from tests.rig import machine, real_vllm, views
 
 COLD_PAIRS, WARM_ROUNDS = 3, 6
 UNIT = "vllm-fleet-real"
@@ -45,11 +45,7 @@ def measure():
 
 
 def _measure(vllm, host, fleet):
-    service = {"runtime": vllm.mounted_runtime(fleet.folder / ".files"), "model": real_vllm.MODEL}
-    service |= {"args": {"max-model-len": 2048, "enforce-eager": True}, "speed": {"baseline": False}}
-    service |= {"api_key": serving.KEY, "health": {"memory_guard": True}}
-    fleet.add(host, vllm_environment=hosts.node_environment(), vllm_services={"real": service})
-    fleet.run("site")
+    serving.deploy(vllm, host, fleet, {})
     user, by_hand = serving.command_by_hand(host)
     uid, gid = user.split(":")
     commands = {
