@@ -16,7 +16,7 @@ from tests.rig import hosts, prepared, standin
 from tests.rig.fleet import Fleet
 
 SIZES = (1, 10, 20)
-ROUNDS = 3
+ROUNDS = 11
 
 
 def measure():
@@ -44,8 +44,10 @@ def _measure(names, hub, scratch):
     for index, (what, unit) in enumerate((("CPU time", "s"), ("memory", "MB"))):
         costs = [statistics.median(costs[place][index] for costs in rounds) for place in range(len(SIZES))]
         shown = ", ".join(f"{cost:.1f}" for cost in costs)
-        each = [cost / size for cost, size in zip(costs, SIZES, strict=True)]
-        yield f"the controller's {what} per host, at 20 / at 10 ({shown} {unit} for 1, 10, 20)", each[2] / each[1], 1
+        # Within each round, since a core's speed drifts from one to the next.
+        ratios = [(large[index] / SIZES[2]) / (small[index] / SIZES[1]) for _, small, large in rounds]
+        figures = f"{shown} {unit} for 1, 10, 20; rounds: {min(ratios):.2f} to {max(ratios):.2f}"
+        yield f"the controller's {what} per host, at 20 / at 10 ({figures})", statistics.median(ratios), 1
 
 
 def _first(fleet, count, scratch):
