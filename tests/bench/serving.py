@@ -9,6 +9,8 @@ from tests.bench import setup
 from tests.rig import hosts, machine, measuring, real_vllm, views
 
 KEY = "sk-bench-41c7"
+UNIT = "vllm-fleet-real"
+SHARED_CORE = max(os.sched_getaffinity(0))
 OURS, BY_HAND = "ours", "by hand"
 PORTS = {OURS: 8000, BY_HAND: 8001}
 LOAD = {"depths": [128], "rounds": 4, "output_tokens": 32}
@@ -61,7 +63,7 @@ def _measure(vllm, host, fleet):
 
 def _on_one_core(host, user, command):
     """A core's speed drifts by far more than the limit, so both engines share one, which drifts for both."""
-    host.run("systemctl restart vllm-fleet-real")
+    host.run(f"systemctl restart {UNIT}")
     started = host.run(f"cd /tmp; setsid {command} > by-hand.log 2>&1 < /dev/null & echo $!", user=user)
     for side, port in PORTS.items():
         views.await_serving(host, port)
@@ -69,12 +71,19 @@ def _on_one_core(host, user, command):
     engines = host.run("pgrep -f '[V]LLM::'").stdout.split()
     assert len(engines) == len(PORTS)
     for pid in engines:
-        host.run(f"taskset -a -c -p {max(os.sched_getaffinity(0))} {pid}", user=user)
+        host.run(f"taskset -a -c -p {SHARED_CORE} {pid}", user=user)
     terms = [[(port, KEY if side == OURS else "") for side, port in PORTS.items()], LOAD]
     points = host.run(shlex.join(["python3", "-c", TOGETHER, json.dumps(terms)]), env={"PYTHONPATH": measuring.FOLDER})
-    host.run(f"kill -s KILL -- -{int(started.stdout)}; systemctl stop vllm-fleet-real")
-    machine.wait_until(lambda: host.run("pgrep -f '[V]LLM::'", check=False).rc, "The servers do not stop.")
+    stop(host, int(started.stdout))
     return dict(zip(PORTS, json.loads(points.stdout), strict=True))
+
+
+def stop(host, pid_by_hand):
+    """Ours, and the one that was started by hand, if any."""
+    if pid_by_hand:
+        host.run(f"kill -s KILL -- -{pid_by_hand}")
+    host.run(f"systemctl stop {UNIT}")
+    machine.wait_until(lambda: host.run("pgrep -f '[V]LLM::'", check=False).rc, "The servers do not stop.")
 
 
 def command_by_hand(host):

@@ -5,13 +5,13 @@ import json
 import os
 import shlex
 import statistics
+import time
 
 from tests.bench import serving, setup
-from tests.bench.serving import BY_HAND, OURS, PORTS
-from tests.rig import machine, real_vllm, views
+from tests.bench.serving import BY_HAND, OURS, PORTS, SHARED_CORE, UNIT
+from tests.rig import real_vllm, views
 
 COLD_PAIRS, WARM_ROUNDS = 3, 6
-UNIT = "vllm-fleet-real"
 # Runs on the host: a command for each port, all at once, and then the wait for those ports.
 STOPWATCH = """
 import contextlib, json, subprocess, sys, time, urllib.request
@@ -78,10 +78,9 @@ def _warm(host, commands):
     yield f"seconds of CPU time that the launcher takes in a warm start ({seconds[OURS]:.1f} s; {phases})", own_cpu, 1
 
     # A core's speed drifts by far more than the limit, so both start at once on one core, which drifts for both.
-    core = max(os.sched_getaffinity(0))
-    host.put(f"[Service]\nCPUAffinity={core}\n", f"/run/systemd/system/{UNIT}.service.d/core.conf")
+    host.put(f"[Service]\nCPUAffinity={SHARED_CORE}\n", f"/run/systemd/system/{UNIT}.service.d/core.conf")
     host.run("systemctl daemon-reload")
-    commands = commands | {BY_HAND: ["taskset", "-c", str(core), *commands[BY_HAND]]}
+    commands = commands | {BY_HAND: ["taskset", "-c", str(SHARED_CORE), *commands[BY_HAND]]}
     ratios = []
     for turn in range(WARM_ROUNDS):
         with _started(host, _in_turn(commands, turn)) as seconds:
@@ -102,7 +101,5 @@ def _started(host, commands):
     measured = json.loads(host.run(shlex.join(["python3", "-c", STOPWATCH, by_port])).stdout)
     pids, seconds = (dict(zip(commands, column, strict=True)) for column in zip(*measured, strict=True))
     yield seconds
-    if BY_HAND in pids:
-        host.run(f"kill -s KILL -- -{pids[BY_HAND]}")
-    host.run(f"sleep 1; systemctl stop {UNIT}")  # after it has recorded the start
-    machine.wait_until(lambda: host.run("pgrep -f '[V]LLM::'", check=False).rc, "The server does not stop.")
+    time.sleep(1)  # ours records its start
+    serving.stop(host, pids.get(BY_HAND))
