@@ -138,7 +138,7 @@ def test_a_server_that_the_guard_kills_and_that_cannot_come_back_is_said_to_be_d
         leave(500_000)
         run = ended(process)
         # The launcher that systemd starts next counts as starting, until it pauses for memory.
-        pauses = f"grep -q pausing {views.HOME}/services/app/*/run/retries.json"
+        pauses = f"""grep -qE '"pausing": ?[1-9]' {views.HOME}/services/app/*/run/retries.json"""
         machine.wait_until(lambda: not host.run(pauses, check=False).rc, "The launcher did not pause.", 60)
         assert "app was not soaked. It is down." in own_fleet.run("soak", fails=True, vllm_allow_downtime=True)
     assert "the memory guard killed the server" in run
