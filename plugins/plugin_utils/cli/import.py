@@ -11,6 +11,7 @@ from pathlib import Path
 from ...module_utils.common.errors import required
 from ...module_utils.system.gpus import Gpu
 from ..importer import copies, paste, writing
+from ..importer.service.additions import base_and_build
 from ..inventory import user_files
 from . import pastes
 from .runtime_option import runtime_of
@@ -31,6 +32,7 @@ the inventory's entry.
 """
 HIDES = "Changed: the file now has vllm_services, which hides any that a group gives this host."
 NOT_COPIED = "Not given: the files in .files that it names. Import with --into, which copies them there."
+OWN_RUNTIME = "Left out: --runtime, since the paste names its own. To use another, edit the service's runtime."
 INCOMPLETE = 3
 
 
@@ -53,7 +55,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     gpus = _gpus(arguments.hardware) if arguments.hardware else []
-    imported = pastes.read(arguments.file, arguments, arguments.name, runtime_of(arguments.runtime), gpus)
+    runtime = runtime_of(arguments.runtime)
+    imported = pastes.read(arguments.file, arguments, arguments.name, runtime, gpus)
+    for entry in imported:
+        base, _additions = base_and_build(entry.service["runtime"])
+        if runtime and base != runtime:
+            entry.notes.append(OWN_RUNTIME)
     if len(imported) > 1 and any(entry.service.get("state") == "stopped" for entry in imported):
         imported[0].general_notes.append(f"Guessed: you want all of {pastes.choice(imported)}")
     missing = [note for entry in imported for note in entry.missing]

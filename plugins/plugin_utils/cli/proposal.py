@@ -27,7 +27,7 @@ from ..config.snippets import dump
 from ..config.uploads import inventory_folder
 from ..importer import copies, paste
 from ..importer.copies import Copy
-from ..importer.service.additions import built_on
+from ..importer.service.additions import base_and_build, built_on
 from ..inventory import editing
 from ..inventory.hosts import describe_host
 from ..inventory.loader import Inventory
@@ -228,8 +228,7 @@ def _pasted(
             "recipe also allows one Spark, name only that."
         )
     if runtime:
-        own = entry.service["runtime"]
-        build = {key: value for key, value in own.get("build", {}).items() if key != "base"} if own != runtime else {}
+        _base, build = base_and_build(entry.service["runtime"])
         entry.service["runtime"] = built_on(runtime, build)
     return paste.without_undefined_secrets(entry, variables)
 

@@ -9,6 +9,8 @@ import pytest
 import yaml
 from ansible_collections.gpufleet.vllm.plugins.plugin_utils.cli.main import main
 
+from tests.rig import recipes
+
 PASTE = "vllm serve org/m --port 9000"
 SERVICE = {"runtime": {"wheel": "vllm"}, "model": "org/m", "api_key": "auto", "args": {"port": 9000, "host": "0.0.0.0"}}
 
@@ -67,6 +69,28 @@ def test_json_from_a_file_with_a_name_and_a_runtime(run, tmp_path, given, runtim
     )
     assert (entry["model"], entry["image"], entry["args"], entry["env"]) == ("org/m", None, {"port": 9000}, {})
     assert (entry["name"], entry["service"]["runtime"]) == ("chat", runtime)
+
+
+@pytest.mark.parametrize(
+    ("paste", "runtime", "is_told"),
+    [
+        (PASTE, {"image": "a/b:1"}, False),
+        ("docker run a/b:1 vllm serve org/m", {"image": "a/b:1"}, False),
+        ("docker run vllm/vllm-openai:v0.33.0 org/m", {"image": "vllm/vllm-openai:v0.33.0"}, True),
+        (f"pip install vllm==0.30.0\n{PASTE}", {"wheel": "vllm==0.30.0"}, True),
+    ],
+)
+def test_it_says_when_the_paste_overrules_the_given_runtime(run, paste, runtime, is_told):
+    _, output, errors = run("import", "--runtime", "a/b:1", paste=paste)
+    assert yaml.safe_load(output)["vllm_services"]["m"]["runtime"] == runtime
+    assert ("m: Left out: --runtime" in errors) == is_told
+
+
+@pytest.mark.parametrize(("given", "is_told"), [("any/image:1", False), ("other/image:2", True)])
+def test_the_given_runtime_is_compared_with_the_image_under_a_recipes_mods(run, tmp_path, given, is_told):
+    recipe = recipes.catalogue(tmp_path, "any/image:1", "org/m", fix="patch -p1 < fix.diff")
+    _, output, errors = run("import", recipe, "--runtime", given)
+    assert ("base: any/image:1" in output, "Left out: --runtime" in errors) == (True, is_told)
 
 
 @pytest.mark.parametrize(

@@ -195,3 +195,11 @@ def built_on(runtime: Any, build: dict[str, Any]) -> Any:
     if build and not (isinstance(runtime, dict) and "image" in runtime):
         raise FleetError(f"The launch adds {' and '.join(build)} to its image. Give --runtime an image with its tag.")
     return {"build": {"base": runtime["image"], **build}} if build else runtime
+
+
+def base_and_build(runtime: Any) -> tuple[Any, dict[str, Any]]:
+    """The inverse of built_on."""
+    if not (isinstance(runtime, dict) and "build" in runtime):
+        return runtime, {}
+    build = dict(runtime["build"])
+    return {"image": build.pop("base", None)}, build
