@@ -30,6 +30,7 @@ from ..importer.copies import Copy
 from ..importer.service.additions import base_and_build, built_on
 from ..inventory import editing
 from ..inventory.hosts import describe_host
+from ..inventory.keys import AutoKey
 from ..inventory.loader import Inventory
 from ..suggest import entries
 from ..suggest.source import spec_of
@@ -296,8 +297,11 @@ def _choose_port(
         other = next((service for service in others if service.port == flags.get("port")), others[0])
         if flags.get("port", other.port) == other.port:
             args |= {"port": other.port, "host": flags.get("host", other.host)}
-            proposal.service = ({"api_key": AUTO} if before.secrets[other.name].api_keys else {}) | proposal.service
+            theirs = before.secrets[other.name].api_keys
+            proposal.service = ({"api_key": AUTO} if theirs else {}) | proposal.service
             proposal.notes.append(f"port: it shares {other.port} with {other.name}, and the request's model chooses.")
+            if not all(isinstance(key, AutoKey) for key in theirs):  # a copy would take it out of the vault
+                proposal.notes.append(f"api_key: your own key of {other.name} does not open it. Copy it to share it.")
             return
     wanted = Service.port if proposal.is_suggested else args.get("port", Service.port)
     taken = {*busy, *(item.service.port for item in around.services if item.service.desired.is_deployed)}

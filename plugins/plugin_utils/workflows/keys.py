@@ -23,15 +23,18 @@ def settle(host: Host, node: Inspection) -> bool:
     """Whether any key is now another than the HostConfig had."""
     is_changed = False
     by_port: dict[int, str] = {}  # on-demand services that share a port share their key too
-    for name, secrets in host.described[0].secrets.items():
-        ours = next((key for key in secrets.api_keys if isinstance(key, keys.AutoKey)), None)
-        if ours is None or not shared.is_first("keys", [host.name, name]):
-            continue
-        renews = bool({"all", name} & set(host.read([RENEW], _read_names)))
+    copies = {
+        name: key
+        for name, secrets in host.described[0].secrets.items()
+        for key in secrets.api_keys
+        if isinstance(key, keys.AutoKey) and shared.is_first("keys", [host.name, name])
+    }
+    renewed = _renewed(host, node, copies) if copies else set()
+    for name, ours in copies.items():
+        renews = name in renewed
         if node.settled and ours != keys.UNKNOWN and not renews:
             continue
-        entries = [] if renews else _holders(host, name, node, ours == keys.UNKNOWN)
-        theirs = next(filter(None, (_key_of(host, entry) for entry in entries)), "")
+        theirs = "" if renews else _on_node(host, name, node, ours)
         service = host.described[0].services[name]
         made = by_port.setdefault(service.port, keys.new()) if service.is_on_demand else keys.new()
         key = theirs or (made if renews or ours == keys.UNKNOWN else ours)
@@ -43,16 +46,27 @@ def settle(host: Host, node: Inspection) -> bool:
     return is_changed
 
 
+def _renewed(host: Host, node: Inspection, copies: Mapping[str, str]) -> set[str]:
+    """The named services, and those that have the key of one, where it would stay valid."""
+    asked = host.read([RENEW], _read_names)
+    if not (named := {name for name in copies if name in asked or "all" in asked}):
+        return named
+    now = {name: _on_node(host, name, node, ours) or ours for name, ours in copies.items()}
+    replaced = {now[name] for name in named}
+    return {name for name in copies if now[name] in replaced}
+
+
 def _read_names(host: str, variables: Mapping[str, Any]) -> tuple[list[str], list[Finding]]:
     given = Variables(host, variables)
     return given.names(RENEW, RESTART), given.root.findings
 
 
-def _holders(host: Host, name: str, node: Inspection, is_new: bool) -> list[Entry]:
+def _on_node(host: Host, name: str, node: Inspection, ours: str) -> str:
     """A service without a key of its own takes over that of the one whose port it gets, as after a rename."""
-    port = host.described[0].services[name].port
+    port, is_new = host.described[0].services[name].port, ours == keys.UNKNOWN
     before = [entry for entry in node.current.started.values() if entry.launch.address.port == port and is_new]
-    return [*filter(None, [node.current.services.get(name)]), *before]
+    entries = filter(None, [node.current.services.get(name), *before])
+    return next(filter(None, (_key_of(host, entry) for entry in entries)), "")
 
 
 def _key_of(host: Host, entry: Entry) -> str:

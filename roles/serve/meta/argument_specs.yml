@@ -83,7 +83,9 @@ argument_specs:
         description: The services to restart although nothing has changed, or `all`.
         type: raw
       vllm_new_key:
-        description: The services whose automatic key is replaced by a new one, or `all`. Their clients need the new key.
+        description: >-
+          The services whose automatic key is replaced, or `all`. So is that of any service with the same key. Their
+          clients need the new one.
         type: raw
       vllm_replace:
         description: >-

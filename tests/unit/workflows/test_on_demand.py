@@ -1,5 +1,7 @@
 """The commands with on-demand services. The launcher and the front do not run here; molecule/on_demand has them."""
 
+import shutil
+
 import pytest
 from ansible_collections.gpufleet.vllm.plugins.module_utils.client.health.report import Check
 from ansible_collections.gpufleet.vllm.plugins.module_utils.serving.control import front
@@ -32,6 +34,7 @@ def test_serve_gives_a_further_model_the_same_address_and_key(user):
     assert keys(user) == dict.fromkeys(("one", "two"), keys(user)["one"])
     assert user.is_settled()
     assert user.succeed("status").count(" idle ") == 2
+    assert "does not open it" not in output
 
 
 def test_a_model_in_the_place_of_another_stays_on_demand(user):
@@ -73,3 +76,26 @@ def test_a_removed_service_comes_back_with_its_own_key_and_not_its_neighbours(us
     user.succeed("rollback --node-only")
     node = user.fleet.nodes["a"]
     assert Revision.of(Layout(node.home), "other", node.kept["other"].revision).secrets.api_keys == ["its-own-key"]
+
+
+@pytest.mark.parametrize("has_copies", [True, False])
+def test_a_replaced_key_is_gone_from_every_service_that_had_it(user, has_copies):
+    user.succeed(f"{SERVE} org/Apart -- --host 0.0.0.0 --port 9100")
+    user.succeed(f"{SERVE} org/One --on-demand -- --host 0.0.0.0 --port 9000")
+    user.succeed(f"{SERVE} org/Two --on-demand")
+    user.succeed(f"{SERVE} org/Moved --on-demand")
+    user.succeed("serve --yes org/Moved -- --port 9200")
+    before = keys(user)
+    assert before["one"] == before["two"] == before["moved"]
+    if not has_copies:
+        shutil.rmtree(user.folder / ".locks/keys")
+    assert not user.play("site", ["a"], vllm_new_key="two").failed
+    after = keys(user)
+    assert before["two"] not in after.values()
+    assert (after["one"], after["apart"]) == (after["two"], before["apart"])
+    assert user.is_settled()
+
+
+def test_serve_says_that_a_key_of_your_own_does_not_open_a_further_model(user):
+    user.apply(CHAT + "    state: on_demand\n")
+    assert "your own key of chat does not open it" in user.succeed(f"{SERVE} org/Two --on-demand")
