@@ -100,7 +100,11 @@ class Node(Layout):
 
     @property
     def model_dir(self) -> Path:
-        return self.path(self.settings.model_dir) if self.settings.model_dir else self.home / "models"
+        return self.path(self.settings.model_dir) if self.settings.model_dir else self.default_model_dir
+
+    @property
+    def default_model_dir(self) -> Path:
+        return self.home / "models"
 
     @property
     def user(self) -> str:

@@ -1,5 +1,7 @@
 import errno
 import os
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -94,3 +96,13 @@ def test_what_does_not_match_is_left_alone(node, locked, snapshot, tmp_path):
     assert read(snapshot) == {WEIGHTS: corrupt, "config.json": b"abc"}
     assert (snapshot / WEIGHTS).stat().st_nlink == 1
     assert not {corrupt, b"abc"} & set(read(node.model_dir).values())
+
+
+def test_a_new_model_dir_takes_the_weights_from_the_default_one(tmp_path, node, hub, locked):
+    before = model.stage(node, pin := locked(), print)
+    asked = hub.requests
+    moved = replace(node, settings=replace(node.settings, model_dir=str(tmp_path / "larger disk")))
+    after = model.stage(moved, pin, print)
+    assert (read(before.location), hub.requests) == (MODEL, asked)
+    shutil.rmtree(node.model_dir)
+    assert read(after.location) == MODEL

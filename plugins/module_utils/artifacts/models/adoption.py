@@ -31,7 +31,7 @@ def candidates(node: Node, repository: str, wanted: list[File]) -> dict[File, li
     """For each file, the real paths of those that could be it, the likeliest first."""
     hubs = caches(node)
     blobs = [model / "blobs" for hub in hubs for model in _children(hub) if model.name.startswith("models--")]
-    revisions = _children(node.model_dir / repository)
+    revisions = [path for store in (node.model_dir, node.default_model_dir) for path in _children(store / repository)]
     cached = "models--" + repository.replace("/", "--")
     snapshots = [snapshot for hub in hubs for snapshot in _children(hub / cached / "snapshots")]
 
