@@ -57,7 +57,8 @@ def run(arguments: argparse.Namespace) -> int:
     host, service = own.host, own.service
     _announce(arguments, own)
     if arguments.apply:
-        _entry(nodes, host, name)
+        sample = _entry(nodes, host, name, {"any-flag": True})  # a refusal should not wait for the winner
+        editing.plan_hosts(nodes.inventory, {host: {name: sample}}, advice="Leave --apply out, and it prints the edit.")
         print(f"A winner is written into the inventory, and site.yml runs on {host}, with any other edits of yours.")
     if not arguments.yes and not is_confirmed():
         return 1
@@ -117,19 +118,18 @@ def _winner(arguments: argparse.Namespace, saved: measurements.Measurements, beg
     return tuning.args
 
 
-def _entry(nodes: Nodes, host: str, name: str) -> Data:
+def _entry(nodes: Nodes, host: str, name: str, args: Data) -> Data:
     entry = editing.entry_after(nodes.inventory, host, name, {})
     if not isinstance(entry.get("args") or {}, Mapping):
         raise FleetError(f"The args of {name} are a command line, which --apply cannot edit. Leave --apply out.")
-    return entry
+    return entries.overlaid(entry, {"args": args})
 
 
 def _apply(arguments: argparse.Namespace, nodes: Nodes, host: str, tuned: Service, args: Data) -> int:
     nodes.inventory.reload()
     if valid(*describe_host(host, nodes.inventory.variables)).services.get(tuned.name) != tuned:
         raise FleetError(f"Nothing was applied, since {tuned.name} has been edited while it was tuned.")
-    entry = entries.overlaid(_entry(nodes, host, tuned.name), {"args": args})
-    edit = editing.plan(nodes.inventory, host, {tuned.name: entry})
+    edit = editing.plan(nodes.inventory, host, {tuned.name: _entry(nodes, host, tuned.name, args)})
     print(f"\nWriting that into {edit.place}, and applying it.")
     number = nodes.call(host, lambda own: own.node.call(journal.read).current.number)
     return run_with(edit, nodes, {host: number}, lambda: playbook.run("site", arguments, host))

@@ -137,8 +137,13 @@ def plan(inventory: Inventory, host: str, services: Services) -> Edit:
     return plan_hosts(inventory, {host: services})
 
 
-def plan_hosts(inventory: Inventory, wanted: Mapping[str, Services], then: str = "run `vllm-fleet apply`") -> Edit:
-    """A definition that hosts share is edited only if all of them are to get the same change."""
+def plan_hosts(
+    inventory: Inventory, wanted: Mapping[str, Services], then: str = "run `vllm-fleet apply`", advice: str = ""
+) -> Edit:
+    """A definition that hosts share is edited only if all of them are to get the same change.
+
+    A refusal gives the edit to make by hand, or else `advice`.
+    """
     expected: dict[str, Any] = {host: _read(inventory, host) for host in inventory.hosts}
     known = {host: expected.get(host) for host in wanted}
     by_hand: list[str] = []
@@ -147,7 +152,7 @@ def plan_hosts(inventory: Inventory, wanted: Mapping[str, Services], then: str =
         now = services_of(inventory, host)
         expected[host] = yaml_text.with_changes(now, {(name,): services[name] or REMOVED for name in services})
         by_hand += _by_hand(host, now, expected[host])
-    edit = Edit(inventory, [], expected, "\n".join([f"Make the edit by hand, and {then}.", *by_hand]))
+    edit = Edit(inventory, [], expected, advice or "\n".join([f"Make the edit by hand, and {then}.", *by_hand]))
     changes: dict[Path, dict[Keys, Any]] = {}
     entries: dict[Path, list[Keys]] = {}
     path = None

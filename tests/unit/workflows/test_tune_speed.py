@@ -172,3 +172,12 @@ def test_own_prompts_are_sent_and_written_nowhere(user, fleet, servers, tmp_path
     assert not [file for file in fleet.folder.rglob("*") if file.is_file() and b"heron" in file.read_bytes()]
     user.apply(f"{SERVICE}    args: {{enable-log-requests: true}}\n")
     assert "into its log" in user.type(f"{TUNE} --prompts {path}")[1]
+
+
+def test_a_service_that_apply_cannot_edit_is_refused_before_it_is_stopped(user, fleet, servers):
+    user.add("b")
+    user.apply(user.read("group_vars/all.yml") + SERVICE, file="group_vars/all.yml")
+    fleet.forget()
+    status, said = user.type(f"{TUNE} -l a --apply")
+    assert (status, fleet.did("start", "stop")) == (1, [])
+    assert ("b would change too" in said, "Leave --apply out" in said, "Add or change" in said) == (True, True, False)
