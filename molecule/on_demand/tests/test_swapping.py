@@ -289,3 +289,15 @@ def test_an_idle_service_is_compared_and_soaked(own_fleet, host, client):
     run = own_fleet.run("soak", vllm_allow_downtime=True, vllm_soak_service="other", vllm_soak_seconds=10)
     assert own_fleet.measurements(host)["soaks"]["other"]["ending"] == "completed", run
     assert "Paris" in answer(client, "big")
+
+
+@pytest.mark.slow
+def test_a_replaced_key_opens_no_model_of_the_port(own_fleet, host, change, services):
+    change(**{name: item | {"api_key": "auto"} for name, item in services.items()})
+    old = (copy := own_fleet.folder / ".locks/keys" / host.name / "big").read_text().strip()
+    assert views.served(host, PORT, old)
+    own_fleet.run("site", vllm_new_key="big")
+    assert views.request(host, PORT, "/v1/models", key=old)[0] == 401
+    with demand.client(host, copy.read_text().strip()) as fresh:
+        assert [card.id for card in fresh.models.list()] == ["big", "other", "small"]
+        assert "Paris" in answer(fresh, "other")
