@@ -24,9 +24,12 @@ def test_the_node_tunes_without_its_controller_and_a_later_run_applies(own_fleet
     (path := tmp_path / "prompts.txt").write_text(PRIVATE)
     play = own_fleet.launch("tune", host, "-vvv", vllm_allow_downtime=True, vllm_tune_prompts=str(path))
     seen = []
-    assert any(seen.append(line) or "start 2, current" in line for line in play.stdout), "".join(seen)
+    # Any start will do: progress is read every few seconds, and a given one can pass unseen.
+    assert any(seen.append(line) or "% of the budget)" in line for line in play.stdout), "".join(seen)
     fleet.kill(play)
-    machine.wait_until(lambda: host.run("pgrep -f 'current [j]ob'", check=False).rc, "the job never ends.", 600)
+    find_job = "pgrep -f 'current [j]ob'"
+    assert host.run(find_job, check=False).rc == 0, "the job did not outlive its controller"
+    machine.wait_until(lambda: host.run(find_job, check=False).rc, "the job never ends.", 600)
     assert "Paris" in views.complete(host, 8000)
 
     starts = "journalctl -t vllm-fleet-app -o cat | grep -c 'Resolved architecture'"
